@@ -18,7 +18,7 @@ COPY libs /src/libs
 COPY services /src/services
 # The second step is `roost install` without NATS and Postgres: it fetches runsc, and builds the tasks' default image.
 RUN pip install --no-deps /src \
-    && python -c 'from pathlib import Path; from roost_cli.operator.install import install; install(Path("/var/cache/roost"), nats=False, postgres=False)' \
+    && python -c 'from pathlib import Path; from roost_cli.operator.machine.install import install; install(Path("/var/cache/roost"), nats=False, postgres=False)' \
     && rm -rf /src /var/lib/apt/lists/*
 
 COPY containers/*.py /opt/roost/containers/

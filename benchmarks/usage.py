@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from roost_cli.operator.state import State
+from roost_cli.operator.stack.state import State
 
 
 def _pids(stack):

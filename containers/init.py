@@ -5,7 +5,7 @@ import secrets
 import sys
 from pathlib import Path
 
-from roost_cli.operator.layout import write_private
+from roost_cli.operator.files import write_private
 
 DIRECTORY = Path("/etc/roost")
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from roost.client import Client
 from roost_cli.operator.backup.jetstream import Tail
-from roost_cli.operator.programs import NATS, RUNSC
+from roost_cli.operator.machine.programs import NATS, RUNSC
 from roost_domain.relay.identity import public_pem
 from roost_platform.artifacts import Artifacts
 from roost_platform.settings import default_cache_dir

@@ -13,11 +13,13 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from roost_cli.operator import env_file, programs, stores
+from roost_cli.operator import env_file
 from roost_cli.operator.cluster.authority import Identity
 from roost_cli.operator.config import Credentials, StackConfig
 from roost_cli.operator.layout import Layout
+from roost_cli.operator.machine import programs
 from roost_cli.operator.serve import python_command
+from roost_cli.operator.stack import stores
 from roost_platform.settings import default_cache_dir
 from tests.cluster.network import Machine, network
 from tests.storage.seaweed import BUCKET, Seaweed
@@ -205,7 +207,7 @@ class Cluster:
             process.kill()
         os.close(self._postgres_dir)
         for name in WORKERS:
-            subprocess.run(python_command("sweep", str(self.processes[name].data)), check=True, timeout=300)
+            subprocess.run(python_command("supervisor.sweep", str(self.processes[name].data)), check=True, timeout=300)
 
     def _roost(self, *args, env=None):
         return self._run("roost", args, env or {}, True)

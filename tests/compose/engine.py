@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from roost_cli.operator import debian, programs
+from roost_cli.operator.machine import debian, programs
 from roost_cli.operator.terminal import step
 from tests.support.waiting import eventually
 

@@ -9,7 +9,7 @@ import urllib.request
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from roost_cli.operator import debian
+from roost_cli.operator.machine import debian
 from roost_worker.sandbox.network import inside
 from tests.compose.engine import BRIDGE
 

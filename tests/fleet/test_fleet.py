@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from roost_cli.operator.state import State
+from roost_cli.operator.stack.state import State
 from tests.support.tasks import counter, shell_task
 from tests.support.waiting import eventually
 

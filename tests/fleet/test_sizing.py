@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from roost_cli.operator.layout import MAX_WORKERS
-from roost_cli.operator.staffing import Moves, Pool, Seen, follow, hold_at
+from roost_cli.operator.supervisor.staffing import Moves, Pool, Seen, follow, hold_at
 from roost_domain.manifests import ManifestError, parse_manifest
 from roost_domain.pools.resource import WorkerPoolSpec
 from roost_domain.pools.sizing import Load, Stabiliser, share_out, within_bounds

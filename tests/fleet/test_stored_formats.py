@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from roost_cli.operator.layout import Layout
-from roost_cli.operator.scaler import Record, Wishes
-from roost_cli.operator.staffing import Pool, Seen
+from roost_cli.operator.supervisor.scaler import Record, Wishes
+from roost_cli.operator.supervisor.staffing import Pool, Seen
 from roost_domain.pools.aggregate import POOL
 from roost_platform.bus import Bus
 from roost_platform.commits import open_log

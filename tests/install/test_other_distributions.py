@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from roost_cli.operator.install import IMAGE_ARTIFACT
+from roost_cli.operator.machine.install import IMAGE_ARTIFACT
 from roost_platform.artifacts import Artifacts
 from roost_platform.settings import default_cache_dir
 from tests.support.stack import BIN, clean_environment

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from roost_cli.operator.state import Process
+from roost_cli.operator.stack.state import Process
 
 COUNTER = Path(__file__).parents[2] / "examples" / "counter.yaml"
 SERVICES = {"api", "router", "controller", "workflows", "contracts", "projector"}

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from roost_cli.operator.install import IMAGE_ARTIFACT, RUNSC_ARTIFACT, pack_runsc
-from roost_cli.operator.programs import NATS, RUNSC
+from roost_cli.operator.machine.install import IMAGE_ARTIFACT, RUNSC_ARTIFACT, pack_runsc
+from roost_cli.operator.machine.programs import NATS, RUNSC
 from roost_platform.artifacts import Artifacts
 from roost_platform.settings import default_cache_dir
 

@@ -8,7 +8,7 @@ import pytest
 from roost_cli.operator.config import Launch, StackConfig
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.layout import Layout
-from roost_cli.operator.state import State
+from roost_cli.operator.stack.state import State
 
 SAMPLES = Layout(Path(__file__).with_name("samples"))
 

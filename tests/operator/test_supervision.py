@@ -2,9 +2,9 @@ import os
 import signal
 import subprocess
 
-from roost_cli.operator import logs
 from roost_cli.operator.config import Launch
-from roost_cli.operator.state import Process
+from roost_cli.operator.stack import logs
+from roost_cli.operator.stack.state import Process
 from tests.operator.helpers import COUNTER, SERVICES, assert_nothing_left, count, processes_of, rows
 from tests.support.waiting import eventually
 

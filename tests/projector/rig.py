@@ -15,11 +15,11 @@ from pathlib import Path
 
 import asyncpg
 
-from roost_cli.operator import stores
 from roost_cli.operator.config import LOOPBACK, Credentials, Launch, StackConfig
 from roost_cli.operator.layout import OPS_PORTS
-from roost_cli.operator.plan import Plan
-from roost_cli.operator.programs import NATS, as_account, find_postgres
+from roost_cli.operator.machine.programs import NATS, as_account, find_postgres
+from roost_cli.operator.stack import stores
+from roost_cli.operator.stack.plan import Plan
 from roost_domain.tasks import commands, facts, reports
 from roost_domain.tasks.evolve import TASK
 from roost_domain.tasks.resource import Task

@@ -8,8 +8,8 @@ import subprocess
 import threading
 from contextlib import ExitStack, asynccontextmanager, suppress
 
-from roost_cli.operator.health import Probe
 from roost_cli.operator.layout import LISTENER_PORTS
+from roost_cli.operator.stack.health import Probe
 from roost_domain.relay.identity import private_pem
 from roost_platform.bus import Bus
 from roost_platform.settings import Settings

@@ -7,9 +7,9 @@ import secrets
 from contextlib import contextmanager
 from pathlib import Path
 
-from roost_cli.operator.health import Probe
 from roost_cli.operator.layout import LISTENER_PORTS
-from roost_cli.operator.stores import NATS_SETTINGS, jetstream_settings, session_reader
+from roost_cli.operator.stack.health import Probe
+from roost_cli.operator.stack.stores import NATS_SETTINGS, jetstream_settings, session_reader
 from tests.support.ports import reserved_ports
 from tests.support.waiting import eventually
 

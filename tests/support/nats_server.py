@@ -3,8 +3,8 @@
 import subprocess
 from contextlib import contextmanager
 
-from roost_cli.operator.health import Probe
-from roost_cli.operator.programs import NATS
+from roost_cli.operator.machine.programs import NATS
+from roost_cli.operator.stack.health import Probe
 from roost_platform.settings import default_cache_dir
 from tests.support.ports import reserved_ports
 from tests.support.waiting import eventually

@@ -16,7 +16,7 @@ from pathlib import Path
 from roost_cli.operator.config import Launch
 from roost_cli.operator.layout import FIRST_WORKER_PORT, OPS_PORTS, Layout
 from roost_cli.operator.serve import SERVICES
-from roost_cli.operator.state import Process, State
+from roost_cli.operator.stack.state import Process, State
 from roost_worker.sandbox.cgroup import Cgroup
 from tests.support.ports import reserved_ports
 from tests.support.waiting import eventually

@@ -12,8 +12,8 @@ from urllib.parse import quote
 
 import nats
 
-from roost_cli.operator.health import Probe
 from roost_cli.operator.layout import OPS_PORTS
+from roost_cli.operator.stack.health import Probe
 from tests.support.ports import reserved_ports
 from tests.support.stack import BIN, Stack, clean_environment
 from tests.support.tasks import TaskHandle

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 
-from roost_cli.operator.state import Process
+from roost_cli.operator.stack.state import Process
 from tests.support.waiting import eventually
 from tests.workflows.stack_programs import Ask, Do, Relay, Sleep
 from tests.workflows.stack_rig import kill, tally, tally_of

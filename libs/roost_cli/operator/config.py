@@ -8,7 +8,8 @@ import secrets
 from dataclasses import asdict, dataclass, field
 
 from roost_cli.operator.errors import OperatorError
-from roost_cli.operator.layout import LISTENER_PORTS, Layout, damaged, read_document, write_document
+from roost_cli.operator.files import damaged, read_document, write_document
+from roost_cli.operator.layout import LISTENER_PORTS, Layout
 
 NATS_SERVICES_USER = "services"
 NATS_READER_USER = "operator"

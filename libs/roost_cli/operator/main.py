@@ -10,15 +10,16 @@ from typing import Annotated
 
 import typer
 
-from roost_cli.operator import env_file, secrets, tokens
-from roost_cli.operator.api import call_api
+from roost_cli.operator import env_file
+from roost_cli.operator.admin import secrets, tokens
+from roost_cli.operator.admin.api import call_api
 from roost_cli.operator.cluster import commands as cluster
 from roost_cli.operator.config import Launch
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.layout import MAX_WORKERS, PORTS_PER_STACK, Layout
 from roost_cli.operator.options import Dir, Format, Output, print_json, print_table
 from roost_cli.operator.serve import SERVICES, python_command
-from roost_cli.operator.state import State
+from roost_cli.operator.stack.state import State
 from roost_domain.errors import RoostError
 from roost_domain.units import parse_seconds
 
@@ -69,7 +70,7 @@ def up(
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Return once everything is ready.")] = False,
 ) -> None:
     """Start NATS, Postgres and the services, and keep them running. Port, workers and slots are remembered."""
-    from roost_cli.operator.up import up
+    from roost_cli.operator.stack.up import up
 
     given = {"port": port, "workers": workers, "slots": slots}
     up(Layout.chosen(directory), {name: value for name, value in given.items() if value is not None}, detach=detach)
@@ -81,7 +82,7 @@ def down(
     force: Annotated[bool, typer.Option("--force", help="Discard the tasks that cannot be saved.")] = False,
 ) -> None:
     """Snapshot the running tasks, and stop everything."""
-    from roost_cli.operator.control import stop
+    from roost_cli.operator.stack.control import stop
 
     layout = Layout.chosen(directory)
     if not stop(layout, force=force):
@@ -98,7 +99,7 @@ def env(directory: Dir = None) -> None:
 @app.command()
 def console(directory: Dir = None) -> None:
     """Print a link that signs in to the web console as the operator, for 12 hours."""
-    from roost_cli.operator.console import console_link
+    from roost_cli.operator.admin.console import console_link
 
     print(console_link(Launch.load(Layout.chosen(directory))))
 
@@ -128,7 +129,7 @@ def drain(
     timeout: Annotated[str, typer.Option(help="How long to wait. The drain goes on afterwards.")] = "10m",
 ) -> None:
     """Move every task off a worker, and keep new ones away from it."""
-    from roost_cli.operator.drain import drain
+    from roost_cli.operator.admin.drain import drain
 
     seconds = _seconds(timeout)
     if undo:
@@ -171,8 +172,8 @@ def install(
     ] = False,
 ) -> None:
     """Fetch the missing programs, and build the default image, into this machine's cache."""
-    from roost_cli.operator import doctor
-    from roost_cli.operator.install import install
+    from roost_cli.operator.machine import doctor
+    from roost_cli.operator.machine.install import install
     from roost_platform.settings import default_cache_dir
 
     cache = default_cache_dir()
@@ -185,7 +186,7 @@ def install(
 @app.command()
 def doctor(directory: Dir = None, output: Output = Format.TABLE) -> None:
     """Check this machine, and say how to mend what is wrong."""
-    from roost_cli.operator.doctor import all_checks
+    from roost_cli.operator.machine.doctor import all_checks
     from roost_platform.settings import default_cache_dir
 
     checks = all_checks(default_cache_dir(), Layout.chosen(directory).root)
@@ -201,7 +202,7 @@ def doctor(directory: Dir = None, output: Output = Format.TABLE) -> None:
 @app.command()
 def rebuild(directory: Dir = None) -> None:
     """Make the read models in Postgres again from the event log."""
-    from roost_cli.operator.rebuild import rebuild
+    from roost_cli.operator.admin.rebuild import rebuild
 
     rebuild(directory)
 

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from roost.relay import RelayClient
 from roost_cli.ax.output import complain
-from roost_cli.operator.layout import write_private
+from roost_cli.operator.files import write_private
 from roost_domain.errors import InvalidError, UnauthenticatedError, UnavailableError
 from roost_domain.relay import identity
 from roost_domain.relay.identity import MemberCertificate, UntrustedError

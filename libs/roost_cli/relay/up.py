@@ -18,8 +18,8 @@ from urllib.parse import urlsplit
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from roost._endpoint import find_node
-from roost_cli.operator.layout import write_private
-from roost_cli.operator.programs import NATS
+from roost_cli.operator.files import write_private
+from roost_cli.operator.machine.programs import NATS
 from roost_cli.relay import files
 from roost_cli.relay.joining import join
 from roost_domain.errors import ConflictError, NotFoundError, RoostError

@@ -6,8 +6,8 @@ import sys
 import tomllib
 from pathlib import Path
 
-from roost_cli.operator import debian
-from roost_cli.operator.programs import NATS
+from roost_cli.operator.machine import debian
+from roost_cli.operator.machine.programs import NATS
 from roost_cli.operator.terminal import step
 from roost_platform.settings import default_cache_dir
 from tests.compose import mirror

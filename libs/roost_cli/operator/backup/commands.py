@@ -13,14 +13,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from roost_cli.operator import control, env_file, stores
+from roost_cli.operator import env_file
 from roost_cli.operator.backup import archive, keys, restoring, saving
 from roost_cli.operator.backup.server import connected, private_nats, refuse_read_models
 from roost_cli.operator.config import Credentials, Launch, StackConfig
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.layout import Layout
-from roost_cli.operator.plan import PASSED_ON
-from roost_cli.operator.state import State, try_lock
+from roost_cli.operator.stack import control, stores
+from roost_cli.operator.stack.plan import PASSED_ON
+from roost_cli.operator.stack.state import State, try_lock
 from roost_cli.operator.terminal import say, step
 from roost_cli.operator.variables import parse_settings
 from roost_domain.units import format_bytes

@@ -14,12 +14,13 @@ from pathlib import Path
 
 import asyncpg
 
-from roost_cli.operator import doctor, logs, programs
 from roost_cli.operator.config import LOOPBACK
 from roost_cli.operator.errors import OperatorError
-from roost_cli.operator.install import install
 from roost_cli.operator.layout import Layout
-from roost_cli.operator.stores import NATS_SETTINGS, jetstream_settings
+from roost_cli.operator.machine import doctor, programs
+from roost_cli.operator.machine.install import install
+from roost_cli.operator.stack import logs
+from roost_cli.operator.stack.stores import NATS_SETTINGS, jetstream_settings
 from roost_cli.operator.terminal import say
 from roost_platform.background import cancel
 from roost_platform.bus import Bus

@@ -54,7 +54,7 @@ def env(directory: Directory) -> None:
 @app.command()
 def console(directory: Directory) -> None:
     """Print a link that signs in to the web console as the operator, for 12 hours."""
-    from roost_cli.operator.console import link_to
+    from roost_cli.operator.admin.console import link_to
 
     variables = env_file.read(directory / "client" / env_file.NAME)
     print(link_to(variables["AX_SERVER"], variables["AX_TOKEN"]))

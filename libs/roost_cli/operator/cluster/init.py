@@ -10,7 +10,7 @@ from roost_cli.operator import env_file
 from roost_cli.operator.cluster.keys import FILE, Keys
 from roost_cli.operator.cluster.roles import PASSED_ON, Cluster
 from roost_cli.operator.errors import OperatorError
-from roost_cli.operator.layout import write_private
+from roost_cli.operator.files import write_private
 from roost_cli.operator.variables import parse_settings
 from roost_platform.secrets.sealing import SecretSettings
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from roost_cli.operator import env_file
 from roost_cli.operator.errors import OperatorError
-from roost_cli.operator.layout import write_private
+from roost_cli.operator.files import write_private
 
 _PREFIX = "roost-join-1."
 _MAX_BYTES = 4 * 2**20

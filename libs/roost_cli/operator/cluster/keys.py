@@ -8,7 +8,7 @@ from typing import Self
 
 from roost_cli.operator.cluster.authority import Identity
 from roost_cli.operator.errors import OperatorError
-from roost_cli.operator.layout import damaged, read_document, write_document
+from roost_cli.operator.files import damaged, read_document, write_document
 
 FILE = "cluster.json"
 

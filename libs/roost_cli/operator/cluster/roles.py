@@ -11,7 +11,7 @@ from roost_cli.operator.cluster.keys import Keys
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.permissions import service_users
 from roost_cli.operator.serve import SERVICES
-from roost_cli.operator.stores import NATS_SETTINGS, jetstream_settings, session_reader
+from roost_cli.operator.stack.stores import NATS_SETTINGS, jetstream_settings, session_reader
 from roost_platform.tls import PEER_NAME
 
 Files = dict[str, str]

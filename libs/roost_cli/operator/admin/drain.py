@@ -1,4 +1,4 @@
-"""`roost drain`, and the same for the supervisor: `python -m roost_cli.operator.drain DIR WORKER drain|undo`."""
+"""`roost drain`, and the same for the supervisor: `python -m roost_cli.operator.admin.drain DIR WORKER drain|undo`."""
 
 import asyncio
 import ctypes
@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from roost.client import Client
-from roost_cli.operator.api import call_api
-from roost_cli.operator.plan import SNAPSHOT_SECONDS
+from roost_cli.operator.admin.api import call_api
+from roost_cli.operator.stack.plan import SNAPSHOT_SECONDS
 from roost_cli.operator.terminal import say, step
 from roost_domain.errors import NotFoundError, RoostError
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
-from roost_cli.operator import stores
 from roost_cli.operator.config import LOOPBACK, Launch
-from roost_cli.operator.health import Probe
 from roost_cli.operator.layout import FIRST_WORKER_PORT, LISTENER_PORTS, OPS_PORTS, Layout
-from roost_cli.operator.programs import postgres_account, search_path
+from roost_cli.operator.machine.programs import postgres_account, search_path
 from roost_cli.operator.serve import python_command
+from roost_cli.operator.stack import stores
+from roost_cli.operator.stack.health import Probe
 
 PASSED_ON = ("ROOST_", "OTEL_", "AWS_")
 SNAPSHOT_SECONDS = 15 * 60

@@ -5,11 +5,11 @@ import subprocess
 import time
 from typing import IO, Literal
 
-from roost_cli.operator import logs
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.layout import Layout
 from roost_cli.operator.serve import python_command
-from roost_cli.operator.state import Process, State, try_lock
+from roost_cli.operator.stack import logs
+from roost_cli.operator.stack.state import Process, State, try_lock
 from roost_cli.operator.terminal import step
 
 POLL_SECONDS = 0.05
@@ -72,7 +72,7 @@ def stop(layout: Layout, *, force: bool = False) -> bool:
         if abandoned(layout):
             losses = stop_abandoned(layout, lock)
         if force and (workers := {str(left.parents[1]) for left in layout.workers.glob("worker-*/sandboxes/*")}):
-            subprocess.run(python_command("sweep", *workers), check=True, timeout=300)
+            subprocess.run(python_command("supervisor.sweep", *workers), check=True, timeout=300)
     if losses and not force:
         raise OperatorError("\n".join(["the stack has stopped, but:", *losses]))
     return losses is not None

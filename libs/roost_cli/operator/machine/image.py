@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from roost_cli.operator import debian
+from roost_cli.operator.machine import debian
 from roost_cli.operator.terminal import Progress
 from roost_platform.artifacts import Artifacts
 

@@ -10,8 +10,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Literal
 
-from roost_cli.operator.health import Probe
-from roost_cli.operator.layout import Layout, read_document, write_document
+from roost_cli.operator.files import read_document, write_document
+from roost_cli.operator.layout import Layout
+from roost_cli.operator.stack.health import Probe
 
 Phase = Literal["running", "stopping", "stopped"]
 

@@ -16,14 +16,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from roost_cli.operator import logs
-from roost_cli.operator.child import Child, log
 from roost_cli.operator.config import Launch
 from roost_cli.operator.layout import MAX_WORKERS, Layout
-from roost_cli.operator.plan import SNAPSHOT_SECONDS, Plan, Spec, Stage, worker_name
-from roost_cli.operator.scaler import Scaler
 from roost_cli.operator.serve import python_command
-from roost_cli.operator.state import Phase, Process, State, children_of
+from roost_cli.operator.stack import logs
+from roost_cli.operator.stack.plan import SNAPSHOT_SECONDS, Plan, Spec, Stage, worker_name
+from roost_cli.operator.stack.state import Phase, Process, State, children_of
+from roost_cli.operator.supervisor.child import Child, log
+from roost_cli.operator.supervisor.scaler import Scaler
 
 _TICK_SECONDS = 0.25
 _SWEEP_SECONDS = 120
@@ -127,7 +127,7 @@ class Supervisor:
         if not directories:
             return
         self._activity = "removing what the workers left"
-        sweeper = subprocess.Popen(python_command("sweep", *directories))
+        sweeper = subprocess.Popen(python_command("supervisor.sweep", *directories))
         self._tend_until(lambda: sweeper.pid in self._exit_codes, _SWEEP_SECONDS)
         sweeper.returncode = self._exit_codes.get(sweeper.pid, -signal.SIGKILL)
         if sweeper.returncode:

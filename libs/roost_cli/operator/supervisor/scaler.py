@@ -14,14 +14,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from roost_cli.operator import staffing
-from roost_cli.operator.child import log
 from roost_cli.operator.errors import OperatorError
-from roost_cli.operator.layout import MAX_WORKERS, Layout, read_document, write_document
-from roost_cli.operator.plan import Plan, Spec, worker_name
+from roost_cli.operator.files import read_document, write_document
+from roost_cli.operator.layout import MAX_WORKERS, Layout
 from roost_cli.operator.serve import python_command
-from roost_cli.operator.staffing import Labels, Pool, Seen
-from roost_cli.operator.state import Process
+from roost_cli.operator.stack.plan import Plan, Spec, worker_name
+from roost_cli.operator.stack.state import Process
+from roost_cli.operator.supervisor import staffing
+from roost_cli.operator.supervisor.child import log
+from roost_cli.operator.supervisor.staffing import Labels, Pool, Seen
 
 _Action = Literal["drain", "undo"]
 _FIRST_RETRY_SECONDS = 4
@@ -142,7 +143,7 @@ class Scaler:
             self._drained.remove(index)
 
     def _run(self, index: int, action: _Action) -> None:
-        command = python_command("drain", str(self._layout.root), worker_name(index), action)
+        command = python_command("admin.drain", str(self._layout.root), worker_name(index), action)
         try:
             self._jobs[index] = (action, subprocess.Popen(command))
         except OSError as error:

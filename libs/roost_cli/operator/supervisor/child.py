@@ -9,10 +9,10 @@ import subprocess
 import time
 from pathlib import Path
 
-from roost_cli.operator import logs
-from roost_cli.operator.plan import Spec
-from roost_cli.operator.programs import as_account
-from roost_cli.operator.state import Member, Process
+from roost_cli.operator.machine.programs import as_account
+from roost_cli.operator.stack import logs
+from roost_cli.operator.stack.plan import Spec
+from roost_cli.operator.stack.state import Member, Process
 
 log = logging.getLogger("supervisor")
 

@@ -9,10 +9,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from roost_cli.operator import debian, distributions, programs
 from roost_cli.operator.errors import OperatorError
-from roost_cli.operator.install import IMAGE_ARTIFACT, RUNSC_ARTIFACT
-from roost_cli.operator.programs import NATS, OLDEST_POSTGRES, RUNSC, WORKER_TOOLS
+from roost_cli.operator.machine import debian, distributions, programs
+from roost_cli.operator.machine.install import IMAGE_ARTIFACT, RUNSC_ARTIFACT
+from roost_cli.operator.machine.programs import NATS, OLDEST_POSTGRES, RUNSC, WORKER_TOOLS
 from roost_domain.units import format_bytes
 from roost_platform.artifacts import Artifacts
 
@@ -158,7 +158,7 @@ def _space_check(name: str, directory: Path) -> Check:
 
 
 def _outside_check(name: str, url: str) -> Check:
-    from roost_cli.operator import outside
+    from roost_cli.operator.stack import outside
 
     try:
         (outside.check_nats if name == "nats-server" else outside.check_postgres)(url)

@@ -2,7 +2,7 @@
 
 import typer
 
-from roost_cli.operator.api import call_api
+from roost_cli.operator.admin.api import call_api
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.options import Dir
 

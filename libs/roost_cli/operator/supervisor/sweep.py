@@ -1,4 +1,4 @@
-"""Remove what stopped workers left: `python -m roost_cli.operator.sweep WORKER_DIR...`.
+"""Remove what stopped workers left: `python -m roost_cli.operator.supervisor.sweep WORKER_DIR...`.
 
 This is a process of its own because it waits for sandboxes to be reaped, which the supervisor does.
 """

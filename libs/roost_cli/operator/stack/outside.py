@@ -6,7 +6,7 @@ import asyncpg
 import nats
 
 from roost_cli.operator.errors import OperatorError
-from roost_cli.operator.programs import NATS, OLDEST_POSTGRES
+from roost_cli.operator.machine.programs import NATS, OLDEST_POSTGRES
 
 _TIMEOUT_SECONDS = 10
 

@@ -4,7 +4,7 @@ import platform
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from roost_cli.operator.programs import is_root
+from roost_cli.operator.machine.programs import is_root
 
 
 @dataclass(frozen=True)

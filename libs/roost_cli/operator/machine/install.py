@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from roost_cli.operator import debian, programs
 from roost_cli.operator.errors import OperatorError
-from roost_cli.operator.image import build_default_image
-from roost_cli.operator.programs import NATS, RUNSC, Program
+from roost_cli.operator.machine import debian, programs
+from roost_cli.operator.machine.image import build_default_image
+from roost_cli.operator.machine.programs import NATS, RUNSC, Program
 from roost_cli.operator.terminal import say, step
 from roost_platform.artifacts import Artifacts
 

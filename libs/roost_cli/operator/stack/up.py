@@ -9,13 +9,14 @@ import socket
 import time
 from pathlib import Path
 
-from roost_cli.operator import control, doctor, logs, plan, programs, stores
+from roost_cli.operator.admin.console import console_link
 from roost_cli.operator.config import Credentials, Launch, StackConfig
-from roost_cli.operator.console import console_link
 from roost_cli.operator.errors import OperatorError
-from roost_cli.operator.install import install
 from roost_cli.operator.layout import PORTS_PER_STACK, Layout
-from roost_cli.operator.state import Member, Process, State, try_lock
+from roost_cli.operator.machine import doctor, programs
+from roost_cli.operator.machine.install import install
+from roost_cli.operator.stack import control, logs, plan, stores
+from roost_cli.operator.stack.state import Member, Process, State, try_lock
 from roost_cli.operator.terminal import say, step
 from roost_cli.operator.variables import parse_settings
 from roost_platform.secrets.sealing import SecretSettings
@@ -103,7 +104,7 @@ def _remembered(layout: Layout, key: str | None) -> StackConfig:
 
 
 def _check_outside(settings: dict[str, str]) -> None:
-    from roost_cli.operator import outside
+    from roost_cli.operator.stack import outside
 
     if url := settings.get("ROOST_NATS_URL"):
         outside.check_nats(url)

@@ -7,7 +7,7 @@ from pathlib import Path
 from roost_cli.operator.config import Launch
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.layout import Layout
-from roost_cli.operator.state import State
+from roost_cli.operator.stack.state import State
 from roost_cli.operator.terminal import step
 from roost_cli.operator.variables import parse_settings
 from roost_platform.settings import PostgresSettings

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from roost_cli.operator import distributions
 from roost_cli.operator.errors import OperatorError
-from roost_cli.operator.programs import is_root, search_path, which
+from roost_cli.operator.machine import distributions
+from roost_cli.operator.machine.programs import is_root, search_path, which
 from roost_cli.operator.terminal import Progress
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"

@@ -13,8 +13,9 @@ from typing import Any
 
 from roost_cli.operator.config import LOOPBACK, NATS_READER_USER, NATS_SERVICES_USER, POSTGRES_USER, StackConfig
 from roost_cli.operator.errors import OperatorError
-from roost_cli.operator.layout import Layout, write_private
-from roost_cli.operator.programs import as_account, postgres_account
+from roost_cli.operator.files import write_private
+from roost_cli.operator.layout import Layout
+from roost_cli.operator.machine.programs import as_account, postgres_account
 
 NATS_CONFIG = "nats.conf"
 NATS_SETTINGS = {"max_payload": 8 * 2**20}  # A commit can hold several of a workflow's payloads.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from roost_cli.operator.api import call_api
+from roost_cli.operator.admin.api import call_api
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.options import Dir, Format, Output, print_json, print_table
 from roost_domain.units import parse_seconds

@@ -1,0 +1,1 @@
+"""Commands for a Roost that is running, whether a stack or a cluster."""

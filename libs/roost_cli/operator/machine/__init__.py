@@ -1,0 +1,1 @@
+"""`roost install` and `roost doctor`: the programs and the image that a machine needs."""
