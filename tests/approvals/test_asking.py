@@ -9,7 +9,7 @@ import pytest
 
 from roost.client import Client
 from roost_domain.errors import ConflictError, ForbiddenError
-from roost_worker.questions import MAX_OPEN
+from roost_worker.metadata.questions import MAX_OPEN
 from tests.approvals.asking import URL, agent, answer, asleep, awaited, curl, listed, new_token
 from tests.support.tasks import TaskHandle, shell_task
 from tests.support.waiting import eventually

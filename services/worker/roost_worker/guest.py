@@ -16,7 +16,7 @@ from roost_worker import runner
 from roost_worker.command_watch import CommandWatch
 from roost_worker.configuration import configuration, secret_env
 from roost_worker.host import Host
-from roost_worker.metadata import Metadata
+from roost_worker.metadata.server import Metadata
 from roost_worker.preparation import Preparation
 from roost_worker.stay import Stay
 

@@ -27,15 +27,15 @@ from roost_platform.tasks import fleet, tunnel
 from roost_platform.tasks.output import Output
 from roost_platform.tasks.reach import Reach
 from roost_worker import leftovers
-from roost_worker.asking import Asking
 from roost_worker.bundle import ensure_bundle
-from roost_worker.children import Children
 from roost_worker.egress.service import Egress
 from roost_worker.goldens import Goldens
 from roost_worker.host import Host
 from roost_worker.images.service import Images
 from roost_worker.ingress import Ingress
 from roost_worker.local_snapshots import LocalSnapshots
+from roost_worker.metadata.asking import Asking
+from roost_worker.metadata.children import Children
 from roost_worker.models.service import Models
 from roost_worker.recovery import recover
 from roost_worker.relaying import Relaying

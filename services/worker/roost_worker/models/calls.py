@@ -32,7 +32,7 @@ from roost_platform.background import cancel
 from roost_platform.secrets import Secrets
 from roost_platform.tasks.tunnel import METADATA_PORT
 from roost_worker.activity import wait_for_lull
-from roost_worker.metadata import PREFIX
+from roost_worker.metadata.server import PREFIX
 from roost_worker.models.exchange import Answer, Exchange, Listener
 from roost_worker.models.purse import Purse
 from roost_worker.stay import Attendant, Handler, Stay

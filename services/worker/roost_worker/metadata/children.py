@@ -29,7 +29,7 @@ from roost_platform.shell import Service
 from roost_platform.tasks.output import Output
 from roost_platform.tasks.reach import Reach
 from roost_platform.tasks.tunnel import DEFAULT_PORT, Target, Tunnel
-from roost_worker.child_calls import relay
+from roost_worker.metadata.child_calls import relay
 from roost_worker.stay import Attendant, Handler, Stay
 
 _PATH = re.compile(r"(?:/([^/?]+)(?:/(logs|call)([/?].*)?)?)?/?(?:\?.*)?")

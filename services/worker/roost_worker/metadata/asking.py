@@ -25,7 +25,7 @@ from roost_domain.tasks.state import TaskState
 from roost_platform.background import Nudge, persistently
 from roost_platform.repository import Head, Repository
 from roost_platform.shell import Service
-from roost_worker.questions import ID_PREFIX, Allowance, approval_id, read_question
+from roost_worker.metadata.questions import ID_PREFIX, Allowance, approval_id, read_question
 from roost_worker.stay import Attendant, Handler, Stay
 
 _HANG_UP_SECONDS = 10
