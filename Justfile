@@ -15,7 +15,7 @@ setup: _packages
 
 # Show a counter keep its memory through a suspend, and through a restart of Roost.
 demo: setup
-    @{{ as_root }} .venv/bin/python examples/demo_counter.py
+    @{{ as_root }} .venv/bin/python -m examples.demo_counter
 
 # Show 250 counters share 8 slots, also while a worker is drained. See --help for smaller runs.
 demo-density *arguments: setup

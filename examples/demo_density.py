@@ -9,8 +9,8 @@ import statistics
 from argparse import Namespace
 from functools import partial
 
-from examples.demo_counter import Demo, Failure, need_root, own_stack
-from examples.density_load import SLOTS, SLOTS_EACH, WORKERS, Round, live_sandboxes, open_load, size_options
+from examples.density_load import SLOTS, SLOTS_EACH, WORKERS, Round, open_load, size_options
+from examples.harness import Demo, Failure, live_sandboxes, need_root, own_stack
 
 DRAINED = "worker-0"
 

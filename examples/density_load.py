@@ -10,7 +10,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -19,12 +19,11 @@ import aiohttp
 import asyncpg
 import yaml
 
-from examples.demo_counter import Failure
+from examples.harness import Failure, live_sandboxes
 from roost.client import Client
 from roost_cli.operator.config import Launch
 from roost_cli.operator.layout import Layout
 from roost_domain.tasks.resource import Task
-from roost_worker import leftovers
 
 WORKERS, SLOTS_EACH = 2, 4
 SLOTS = WORKERS * SLOTS_EACH
@@ -69,21 +68,6 @@ def most_slots_held(events: Iterable[tuple[str, str]]) -> int:
             holding.discard(actor)
         most = max(most, len(holding))
     return most
-
-
-def live_sandboxes(directory: Path) -> set[Path]:
-    """Those that hold an actor and have a process. A spare holds none."""
-
-    def look() -> set[Path]:
-        commands = b""
-        for path in Path("/proc").glob("[0-9]*/cmdline"):
-            with suppress(OSError):
-                commands += path.read_bytes()
-        found = (sandbox for worker in directory.glob("workers/*") for sandbox in leftovers.find(worker))
-        return {sandbox for sandbox in found if sandbox.name.encode() in commands and leftovers.read_mark(sandbox)}
-
-    # One look takes time, and could count both a sandbox and its successor. What two looks see was there at once.
-    return look() & look()
 
 
 class Load:

@@ -16,14 +16,16 @@ NEEDS = ["aiohttp", "cronsim", "cryptography", "protobuf", "pydantic", "pyyaml",
 
 def files_of(names: Iterable[str]) -> Iterator[PackagePath]:
     """Of these distributions and all that they need, as paths under site-packages."""
-    seen, pending = set(), list(names)
+    seen, pending = set(), [(name, "") for name in names]
     while pending:
-        found = distribution(pending.pop())
-        if found.name not in seen:
-            seen.add(found.name)
-            needs = map(Requirement, found.requires or [])
-            pending += [each.name for each in needs if not each.marker or each.marker.evaluate({"extra": ""})]
-            yield from (each for each in found.files if each.parts[0] != ".." and "tests" not in each.parts)
+        name, extra = pending.pop()
+        if ((found := distribution(name)).name, extra) not in seen:
+            seen.add((found.name, extra))
+            for needed in map(Requirement, found.requires or []):
+                if not needed.marker or needed.marker.evaluate({"extra": extra}):
+                    pending += [(needed.name, each) for each in ("", *needed.extras)]
+            if not extra:
+                yield from (each for each in found.files if each.parts[0] != ".." and "tests" not in each.parts)
 
 
 def pack_sdk(archive: Path, program: Path, name: str) -> None:

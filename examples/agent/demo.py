@@ -7,7 +7,6 @@ stack of its own in a temporary directory, and removes it afterwards.
 import argparse
 import asyncio
 import os
-import shlex
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,11 +17,8 @@ import yaml
 
 from examples.agent import framework
 from examples.agent.outside import CALLS, FIX, GIT_TOKEN, MODEL_KEY, OFF_THE_LIST, TOKENS_A_CALL, Outside, serving
-from examples.demo_counter import Demo, Failure, check, need_root, own_stack, quote, timed
-from examples.density_load import live_sandboxes
+from examples.harness import Demo, Failure, check, live_sandboxes, need_root, own_stack, quote, timed
 from roost.client import Client, Task
-from roost_cli.operator.config import Launch
-from roost_cli.operator.layout import Layout
 
 SLOTS = 2
 FIRST = "fixer"
@@ -50,12 +46,6 @@ class Story:
         self.most_sandboxes = 0
         *self._configuration, self._task = yaml.safe_load_all(outside.manifest)
         self._shown = 0
-
-    def ax(self, line: str) -> str:
-        with timed(f"ax {line}"):
-            printed = self.demo.run("ax", *shlex.split(line))
-        quote(printed)
-        return printed
 
     async def until(self, names: list[str], holds: Callable[[Task], bool], title: str) -> list[Task]:
         deadline = time.monotonic() + _WAIT_SECONDS
@@ -90,13 +80,13 @@ class Story:
 
     def start(self) -> None:
         Path("agent.yaml").write_text(self.outside.manifest)
-        created = self.ax("apply -f agent.yaml").count(" created")
+        created = self.demo.ax("apply -f agent.yaml").count(" created")
         check(created == 6, "one file made a Secret, a Model, a Gateway, a Workspace, a WorkerPool and a Task")
 
     async def start_with_framework(self) -> None:
         task = self._task | {"spec": self._task["spec"] | {"command": framework.COMMAND, "debug": True}}
         Path("agent.yaml").write_text(yaml.safe_dump_all([*self._configuration, task]))
-        self.ax("apply -f agent.yaml")
+        self.demo.ax("apply -f agent.yaml")
         with timed("pack the OpenAI Agents SDK"):
             framework.pack(Path("framework.tar"))
         await self.until([FIRST], lambda task: task.status.ready, "the workspace is ready")
@@ -115,16 +105,16 @@ class Story:
         check(denials and not reached, f"{OFF_THE_LIST} was refused, and `ax describe` says so")
         shown = output + described + self.demo.run("ax", "get", "secret", "keys")
         check(MODEL_KEY not in shown and GIT_TOKEN not in shown, "it has a placeholder, and no credential is shown")
-        self.ax("get approvals")
+        self.demo.ax("get approvals")
         check(outside.calls_by(FIRST) == CALLS_IN_BUDGET, f"only {CALLS_IN_BUDGET} calls have reached the model")
 
-        self.ax(f"approve task {FIRST} --reason 'nearly there'")
+        self.demo.ax(f"approve task {FIRST} --reason 'nearly there'")
         await self.until([FIRST], awaits("push"), "the agent asks whether it may push")
         output = await self.output_with("git push")
         check("1 test passed" in output and "wrong total" not in output, "it went on where it was, and the test passes")
         check(not self.fixed_branches(), "it has pushed nothing yet")
 
-        self.ax(f"approve task {FIRST}")
+        self.demo.ax(f"approve task {FIRST}")
         [task] = await self.until([FIRST], is_completed, "the agent has completed")
         await self.output_with("I have finished.")
         check(self.fixed_branches() == {FIRST}, "the fix is on its branch at the git server")
@@ -136,20 +126,20 @@ class Story:
         Path("agents.yaml").write_text(yaml.safe_dump_all(tasks))
         self.demo.show("ax apply -f agents.yaml")
         waiting = await self.until(names, awaits("raise the budget"), f"all {count} have spent their budgets")
-        self.ax("get tasks -o wide")
+        self.demo.ax("get tasks -o wide")
         asleep = sum(task.status.tier in ("asleep", "elsewhere") for task in waiting)
         check(asleep >= count - SLOTS, f"{asleep} of them wait asleep, without a slot")
 
         self.demo.show(f"ax approve task {' '.join(names)}")
         await self.until(names, awaits("push"), f"all {count} ask whether they may push")
-        self.ax("get approvals")
+        self.demo.ax("get approvals")
         *approved, denied = names
         self.demo.show(f"ax approve task {' '.join(approved)}")
         self.demo.show(f"ax deny task {denied} --reason 'we have enough of these'")
         completed = await self.until(names, is_completed, f"all {count} have completed")
         check(self.fixed_branches() == {FIRST, *approved}, f"{len(approved)} have pushed, and {denied} has not")
         self.check_usage(completed)
-        self.ax("usage --by label:team")
+        self.demo.ax("usage --by label:team")
         check(0 < self.most_sandboxes <= SLOTS, f"at most {SLOTS} sandboxes were seen at once")
 
     def check_usage(self, tasks: list[Task]) -> None:
@@ -163,7 +153,7 @@ class Story:
 
 
 async def tell(demo: Demo, outside: Outside, options: argparse.Namespace) -> None:
-    settings = Launch.load(Layout(demo.directory)).client_settings()
+    settings = demo.client_settings()
     async with await Client.connect(settings["AX_SERVER"], settings["AX_TOKEN"]) as client:
         story = Story(demo, client, outside)
         print("\nOne agent" + (", on the OpenAI Agents SDK" if options.framework else ""))

@@ -17,10 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from examples.approval.review import TASK_QUEUE
-from examples.demo_counter import Demo, check, need_root, own_stack, quote, timed, until
-from examples.density_load import live_sandboxes
-from roost_cli.operator.config import Launch
-from roost_cli.operator.layout import Layout
+from examples.harness import Demo, check, live_sandboxes, need_root, own_stack, quote, timed, until
 
 PATIENCE_SECONDS = 3
 _WAIT_SECONDS = 300
@@ -30,19 +27,13 @@ class Story:
     def __init__(self, demo: Demo) -> None:
         self.demo = demo
 
-    def ax(self, line: str) -> str:
-        with timed(f"ax {line}"):
-            printed = self.demo.run("ax", *shlex.split(line))
-        quote(printed)
-        return printed
-
     def read(self, line: str) -> Any:
         return json.loads(self.demo.run("ax", *shlex.split(line), "-o", "json"))
 
     @contextmanager
     def worker(self) -> Iterator[None]:
         """It knows only the server and a token. It ends by SIGKILL."""
-        settings = Launch.load(Layout(self.demo.directory)).client_settings()
+        settings = self.demo.client_settings()
         env = os.environ | {name: settings[name] for name in ("AX_SERVER", "AX_TOKEN")}
         with subprocess.Popen([sys.executable, Path(__file__).with_name("review.py")], env=env) as process:
             print(f"{'':10}  python examples/approval/review.py & (the worker, process {process.pid})")
@@ -63,10 +54,10 @@ class Story:
 
     def draft(self) -> dict[str, str]:
         for id, topic in {"friday": "the office is closed on Friday", "prices": "all prices are doubled"}.items():
-            self.ax(f"""workflow start Review '"{topic}"' --id {id} --task-queue {TASK_QUEUE}""")
+            self.demo.ax(f"""workflow start Review '"{topic}"' --id {id} --task-queue {TASK_QUEUE}""")
         until(lambda: len(self.read("get approvals")["items"]) == 2, "both wait for a person")
-        self.ax("get approvals")
-        self.ax("workflow describe friday")
+        self.demo.ax("get approvals")
+        self.demo.ax("workflow describe friday")
         phases = [each["status"]["phase"] for each in self.read("get tasks")["items"]]
         check(phases == ["Suspended"] * 2, "both agents sleep")
         until(lambda: not live_sandboxes(self.demo.directory), "no sandbox holds an agent")
@@ -77,10 +68,10 @@ class Story:
         pid = self.service()["pid"]
         with timed(f"kill -9 the workflows service (process {pid}); the supervisor starts another"):
             os.kill(pid, signal.SIGKILL)
-        self.ax("approve workflow friday --reason 'reads well'")
-        self.ax("deny workflow prices --reason 'not this year'")
+        self.demo.ax("approve workflow friday --reason 'reads well'")
+        self.demo.ax("deny workflow prices --reason 'not this year'")
         until(lambda: self.read("workflow describe friday")["problems"], "the run says that it has no worker")
-        self.ax("workflow describe friday")
+        self.demo.ax("workflow describe friday")
 
     def finish(self, drafts: dict[str, str]) -> None:
         approved = self.outcome("friday")
@@ -89,7 +80,7 @@ class Story:
             approved["published"] == f"{drafts['friday']} Approved by {decision['decided_by']}.",
             "the agent woke, and published the draft that was only in its memory",
         )
-        self.ax(f"describe approval {decision['id']}")
+        self.demo.ax(f"describe approval {decision['id']}")
         status = self.read(f"get approval {decision['id']}")["status"]
         check(
             (status["decidedBy"], status["decidedAt"], status["reason"])
@@ -102,7 +93,9 @@ class Story:
         )
 
     def stay_silent(self) -> None:
-        self.ax(f"""workflow start Review '"lunch is late"' {PATIENCE_SECONDS} --id lunch --task-queue {TASK_QUEUE}""")
+        self.demo.ax(
+            f"""workflow start Review '"lunch is late"' {PATIENCE_SECONDS} --id lunch --task-queue {TASK_QUEUE}"""
+        )
         expired = self.outcome("lunch")
         check((expired["published"], expired["decision"]["phase"]) == (None, "Expired"), "silence rejected it")
         check(not self.read("get tasks")["items"], "every run has deleted its agent")

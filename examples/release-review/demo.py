@@ -17,8 +17,7 @@ from pathlib import Path
 
 import yaml
 
-from examples.demo_counter import Demo, Failure, check, need_root, own_stack, quote, timed
-from examples.density_load import live_sandboxes
+from examples.harness import Demo, Failure, check, live_sandboxes, need_root, own_stack, quote, timed
 from examples.sdk_archive import pack_sdk
 from roost.client import Client
 from roost.relay import RelayClient

@@ -1,6 +1,6 @@
 """What the release's trace must show."""
 
-from examples.demo_counter import check
+from examples.harness import check
 from roost.client import Trace, TraceEvent
 
 

@@ -15,7 +15,7 @@ from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
-from examples.demo_counter import Demo, Failure, check, own_stack, quote, timed, until
+from examples.harness import Demo, Failure, check, own_stack, quote, timed, until
 from roost_cli.operator.config import Launch
 from roost_cli.operator.layout import Layout
 

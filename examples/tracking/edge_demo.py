@@ -19,7 +19,7 @@ from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
-from examples.demo_counter import Demo, Failure, check, own_stack, quote, timed, until
+from examples.harness import Demo, Failure, check, own_stack, quote, timed, until
 from examples.tracking import network
 from examples.tracking.demo import REQUEST, Story
 from roost_platform.settings import default_cache_dir

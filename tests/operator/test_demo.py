@@ -9,7 +9,7 @@ from tests.support.stack import clean_environment
 
 def test_the_demo_counts_to_four():
     with reserved_ports() as port:
-        command = [sys.executable, COUNTER.with_name("demo_counter.py"), str(port)]
-        done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
+        command = [sys.executable, "-m", "examples.demo_counter", str(port)]
+        done = subprocess.run(command, cwd=COUNTER.parents[1], env=clean_environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.findall(r"-> (\d)|(gone)", done.stdout) == [("1", ""), ("2", ""), ("", "gone"), ("3", ""), ("4", "")]
