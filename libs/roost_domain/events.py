@@ -14,6 +14,9 @@ class Record(BaseModel):
 
     model_config = ConfigDict(frozen=True, defer_build=True, serialize_by_alias=True)
 
+    def as_bytes(self) -> bytes:
+        return self.__pydantic_serializer__.to_json(self)
+
 
 class Fact(Record):
     """The `data` of an event. The class's name is the event's `type`, so it is a stored format."""
@@ -21,6 +24,8 @@ class Fact(Record):
     version: ClassVar[int] = 1
     causes_the_rest: ClassVar[bool] = False
     """Of its commit. Otherwise each event of a commit causes the next."""
+    comes_to_rest: ClassVar[bool] = False
+    """Whoever loads the aggregate next is likely to be another process, and in a hurry. So the state is saved."""
 
 
 class Event(Record):
@@ -55,6 +60,8 @@ class Aggregate(Generic[S]):
     """For a kind whose state outlasts its end: the id of the incarnation that this fact begins, if it begins one."""
     weight: Callable[[S], int] = lambda state: 0
     """For a kind whose state can be large: about how many bytes it takes."""
+    is_settled: Callable[[S, datetime], bool] = lambda state, now: False
+    """Whether the controller can pass over the commit that led to this state."""
 
     @cached_property
     def _facts(self) -> dict[tuple[str, int], type[Fact]]:

@@ -53,7 +53,7 @@ class Background:
 
 async def cancel(*tasks: asyncio.Task[Any]) -> None:
     """Cancel tasks and wait for them. Repeats, because nats-py and `wait_for` can swallow a cancellation."""
-    pending = {task for task in tasks if task is not asyncio.current_task()}
+    pending = {task for task in tasks if not task.done() and task is not asyncio.current_task()}
     while pending:
         for task in pending:
             task.cancel()

@@ -7,9 +7,12 @@ one as their `base`, so that a load reads only the tail.
 
 from typing import Any, Literal, NamedTuple
 
-from roost_domain.events import Event, Record
+from roost_domain.events import Aggregate, Event, Record, S
 from roost_platform.bus import Bus
 from roost_platform.streams import Stream
+
+SETTLED = "Roost-Settled"
+"""The header of a commit that leaves the controller nothing to do for now."""
 
 
 class SavedState(Record):
@@ -29,6 +32,18 @@ class Commit(Record):
     @property
     def id(self) -> str:
         return self.events[0].id
+
+    def stands_alone(self, aggregate: Aggregate[S]) -> bool:
+        """Whether it gives the state without the commits before it."""
+        return not self.previous or (self.state is not None and self.state.version == aggregate.state_version)
+
+    def fold(self, aggregate: Aggregate[S], state: S | None) -> S | None:
+        """From the state before it to the state after it."""
+        if self.state and self.state.version == aggregate.state_version:
+            return aggregate.state.model_validate(self.state.value)
+        for event in self.events:
+            state = aggregate.apply(state, event)
+        return state
 
 
 def kind_of(subject: str) -> str:

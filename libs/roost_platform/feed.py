@@ -36,9 +36,7 @@ class Feed:
         await self._gap.wait(1)
         end = await self._log.last_sequence()
         while (position := self._position) < end:
-            messages = await self._log.read(self._all, position)
-            if not messages and (next_one := await self._log.next(self._all, position)):
-                messages = [next_one]
+            messages = await self._log.read_on(self._all, position)
             for message in messages:
                 if message.sequence > self._position:
                     self._has_missed |= message.sequence > self._position + 1

@@ -57,7 +57,12 @@ async def open_pool(settings: PostgresSettings) -> asyncpg.Pool:
         max_size=MAX_CONNECTIONS,
         timeout=CONNECT_SECONDS,
         command_timeout=QUERY_SECONDS,
+        reset=_keep_as_it_is,
     )
+
+
+async def _keep_as_it_is(_: object) -> None:
+    """Nothing here outlasts a transaction, so a connection needs no round trip on its way back to the pool."""
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Reading and writing a JetStream stream without consumers."""
 
 import base64
-import json
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -9,6 +8,8 @@ from datetime import datetime
 from math import inf
 from time import monotonic
 from typing import Any
+
+from pydantic_core import from_json, to_json
 
 from roost_domain.errors import RoostError, UnavailableError
 from roost_platform.background import Nudge, persistently
@@ -153,6 +154,12 @@ class Stream:
         query = {"seq": after + 1, "next_by_subj": subject, "batch": limit, "max_bytes": _MAX_BATCH_BYTES}
         return await self._batch(query)
 
+    async def read_on(self, subject: str, after: int, limit: int = 256) -> list[Message]:
+        """As `read`, but empty only if there are no more: when a replica has none, the leader is asked."""
+        if messages := await self.read(subject, after, limit):
+            return messages
+        return [message] if (message := await self.next(subject, after)) else []
+
     async def last_of_each(self, subject: str) -> list[Message]:
         """For up to 1,024 subjects. On a cluster, it may be stale."""
         return await self._batch({"multi_last": [subject]})
@@ -167,7 +174,7 @@ class Stream:
     async def _batch(self, query: dict[str, Any]) -> list[Message]:
         *replies, end = await self.bus.collect(
             f"$JS.API.DIRECT.GET.{self.name}",
-            json.dumps(query).encode(),
+            to_json(query),
             is_last=lambda reply: "Nats-Sequence" not in (reply.headers or {}),
         )
         status = (end.headers or {}).get("Status")
@@ -210,14 +217,14 @@ class Stream:
         return Message(found["subject"], found["seq"], base64.b64decode(found.get("data", "")), headers)
 
     async def _api(self, verb: str, body: dict[str, Any]) -> dict[str, Any]:
-        answer = await self._ask(f"$JS.API.STREAM.{verb}.{self.name}", json.dumps(body).encode())
+        answer = await self._ask(f"$JS.API.STREAM.{verb}.{self.name}", to_json(body))
         if "error" in answer:
             raise JetStreamError(answer["error"])
         return answer
 
     async def _ask(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> dict[str, Any]:
         try:
-            answer: dict[str, Any] = json.loads((await self.bus.request(subject, data, headers)).data)
+            answer: dict[str, Any] = from_json((await self.bus.request(subject, data, headers)).data)
         except UnavailableError:
             await self._doubt()
             raise

@@ -8,9 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from random import getrandbits
+from typing import Any
 
-from opentelemetry import context, trace
-from opentelemetry.context import Context
+from opentelemetry import trace
+from opentelemetry.context import Context, attach, detach
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
@@ -39,10 +41,35 @@ class _Ids(RandomIdGenerator):
         return self._chosen.get()[1] or super().generate_span_id()
 
 
+class _IdsOnly(trace.Tracer, trace.TracerProvider):
+    """While spans go nowhere, logs, events and headers still need their ids. The SDK's spans are slow."""
+
+    def get_tracer(self, *_: Any, **__: Any) -> trace.Tracer:
+        return self
+
+    def start_span(self, name: str, context: Context | None = None, *_: Any, **__: Any) -> trace.Span:
+        above = trace.get_current_span(context).get_span_context()
+        return _unrecorded(
+            above.trace_id or _IDS.generate_trace_id(), above.trace_flags if above.is_valid else _SAMPLED
+        )
+
+    @contextmanager
+    def start_as_current_span(  # type: ignore[override]
+        self, name: str, context: Context | None = None, *_: Any, **__: Any
+    ) -> Iterator[trace.Span]:
+        span = self.start_span(name, context)
+        token = attach(trace.set_span_in_context(span))
+        try:
+            yield span
+        finally:
+            detach(token)
+
+
 tracer = trace.get_tracer("roost")
 _IDS = _Ids()
 _HEX = re.compile("[0-9a-f]{1,32}")
 _TRACEPARENT = re.compile("00-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})")
+_SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 _sampler: Sampler | None = None
 """None unless spans go somewhere."""
 _propagator = TraceContextTextMapPropagator()
@@ -84,7 +111,11 @@ def event_spans(tree: Sequence[tuple[str, int]], parent: str, trace_id: str | No
                 spans.append(_start(name, spans[index] if spans else under, [] if spans else links))
         if spans[0].is_recording():
             return spans
-    return [trace.NonRecordingSpan(trace.SpanContext(wanted, _IDS.generate_span_id(), False, flags)) for _ in tree]
+    return [_unrecorded(wanted, flags) for _ in tree]
+
+
+def _unrecorded(trace_id: int, flags: trace.TraceFlags) -> trace.Span:
+    return trace.NonRecordingSpan(trace.SpanContext(trace_id, getrandbits(64) or 1, False, flags))
 
 
 def export_message(name: str, session_id: str, span_id: str, causality_id: str, attributes: Mapping[str, str]) -> None:
@@ -107,10 +138,9 @@ def _start(name: str, parent: trace.Span, links: Sequence[trace.Link]) -> trace.
 
 def _flags(trace_id: int) -> trace.TraceFlags:
     """What every service decides for a trace that it begins."""
-    is_sampled = (
-        _sampler is None or _sampler.should_sample(Context(), trace_id, "").decision is Decision.RECORD_AND_SAMPLE
-    )
-    return trace.TraceFlags(trace.TraceFlags.SAMPLED if is_sampled else trace.TraceFlags.DEFAULT)
+    if _sampler is None or _sampler.should_sample(Context(), trace_id, "").decision is Decision.RECORD_AND_SAMPLE:
+        return _SAMPLED
+    return trace.DEFAULT_TRACE_OPTIONS
 
 
 def _number(id: str | None) -> int:
@@ -119,7 +149,7 @@ def _number(id: str | None) -> int:
 
 def _parsed(traceparent: str) -> trace.SpanContext:
     if found := _TRACEPARENT.fullmatch(traceparent):
-        trace_id, span_id, flags = (int(each, 16) for each in found.groups())
+        trace_id, span_id, flags = int(found[1], 16), int(found[2], 16), int(found[3], 16)
         if trace_id and span_id:
             return trace.SpanContext(trace_id, span_id, True, trace.TraceFlags(flags))
     return trace.INVALID_SPAN_CONTEXT
@@ -128,16 +158,20 @@ def _parsed(traceparent: str) -> trace.SpanContext:
 @contextmanager
 def continuing(parent: str | None) -> Iterator[None]:
     """Spans that start inside continue `parent`."""
-    token = context.attach(continued(parent))
+    token = attach(continued(parent))
     try:
         yield
     finally:
-        context.detach(token)
+        detach(token)
 
 
 def continued(parent: str | None) -> Context:
     """The context in which a span continues `parent`; a new trace if that is missing or malformed."""
-    return _propagator.extract({"traceparent": parent or ""}, Context())
+    if not parent:
+        return Context()
+    if (above := _parsed(parent)).is_valid:  # The usual form, for which the propagator is slow.
+        return trace.set_span_in_context(trace.NonRecordingSpan(above), Context())
+    return _propagator.extract({"traceparent": parent}, Context())
 
 
 @contextmanager
@@ -192,12 +226,15 @@ def _exporter() -> SpanExporter | None:
 
 def start(service: str, log_level: str) -> None:
     global _sampler
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # No line shows them.
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines(service))
     logging.basicConfig(level=log_level.upper(), handlers=[handler], force=True)
+    if (exporter := _exporter()) is None:
+        trace.set_tracer_provider(_IdsOnly())
+        return
     name = os.environ.get("OTEL_SERVICE_NAME") or f"roost-{service}"
     provider = TracerProvider(resource=Resource.create({"service.name": name}), id_generator=_IDS)
-    if exporter := _exporter():
-        provider.add_span_processor(BatchSpanProcessor(exporter))
-        _sampler = provider.sampler
+    provider.add_span_processor(BatchSpanProcessor(exporter))
+    _sampler = provider.sampler
     trace.set_tracer_provider(provider)

@@ -148,6 +148,29 @@ async def test_a_new_state_version_replays_from_the_first_event(log, count):
     assert await entries(log) == list(range(count + SAVE_STATE_EVERY))
 
 
+async def test_a_process_that_is_behind_reads_only_what_it_lacks(log):
+    behind, other = Repository(log, LEDGER), Repository(log, LEDGER)
+    await fill(behind, 10)
+    for value in (10, 11, 12):
+        await other.execute(KEY, enter(value), USER)
+    before = log.bus.nats.stats["in_msgs"]
+    assert (await behind.load(KEY)).state.entries == list(range(13))
+    assert log.bus.nats.stats["in_msgs"] - before == 5  # The last, the three, and the batch's end.
+
+
+@pytest.mark.parametrize(("value", "reads"), [(1, 1), (10**4000, 6)], ids=["small", "too large to save"])
+async def test_an_aggregate_at_rest_loads_in_one_read(log, monkeypatch, value, reads):
+    repository = Repository(log, LEDGER)
+    await fill(repository, 0)
+    await repository.execute(KEY, enter(value, value), USER)
+    await repository.execute(KEY, enter(value), USER)
+    monkeypatch.setattr(Entered, "comes_to_rest", True)
+    await repository.execute(KEY, enter(2), USER)
+    before = log.bus.nats.stats["in_msgs"]
+    assert await entries(log) == [value] * 3 + [2]
+    assert log.bus.nats.stats["in_msgs"] - before == reads
+
+
 async def test_a_log_that_has_lost_its_beginning_says_so(log):
     repository = Repository(log, LEDGER)
     await fill(repository, 3)

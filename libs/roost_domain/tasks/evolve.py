@@ -172,4 +172,4 @@ def evolve(state: TaskState | None, fact: Fact, event: Event) -> TaskState | Non
 
 
 _FACTS = [each for each in Fact.__subclasses__() if each.__module__ == facts.__name__]
-TASK = Aggregate("task", TaskState, 1, _FACTS, evolve)
+TASK = Aggregate("task", TaskState, 1, _FACTS, evolve, is_settled=lambda state, now: not state.is_due(now))

@@ -187,6 +187,8 @@ class SnapshotFailed(Fact):
 class ActorReleased(Fact):
     """The holder has let go, and nothing was lost."""
 
+    comes_to_rest = True
+
 
 class SuspendFailed(Fact):
     message: str

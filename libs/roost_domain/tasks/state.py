@@ -177,3 +177,6 @@ class TaskState(Record):
         if self.wants_slot:
             times.append(self.failure.retry_at if self.failure else self.changed_at)
         return min((time for time in times if time is not None), default=None)
+
+    def is_due(self, now: datetime) -> bool:
+        return (due_at := self.due_at) is not None and due_at <= now

@@ -43,7 +43,7 @@ class Ceilings:
     async def refresh(self) -> None:
         """Takes in every change that was acknowledged before the call."""
         async with self._reading:
-            while messages := await commits_after(self._log, self._subjects, self._sequence):
+            while messages := await self._log.read_on(self._subjects, self._sequence):
                 for message in messages:
                     self._hear(message)
                     self._sequence = message.sequence
@@ -59,9 +59,3 @@ class Ceilings:
             specs[name] = QuotaSpec.model_validate(state.spec, extra="ignore")
         if specs:
             self._specs[atespace], self._ceilings[atespace] = specs, Ceiling.of(specs.values())
-
-
-async def commits_after(log: Stream, subjects: str, sequence: int) -> list[Message]:
-    """The next few. The leader is asked for the first, so an empty answer is never stale."""
-    first = await log.next(subjects, sequence)
-    return [first, *await log.read(subjects, first.sequence)] if first else []

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from roost_domain.tasks.evolve import TASK
 from roost_platform.commits import place_of
-from roost_platform.quotas.ceilings import Ceilings, commits_after
+from roost_platform.quotas.ceilings import Ceilings
 from roost_platform.repository import Key, Repository
 from roost_platform.streams import Stream
 
@@ -95,7 +95,7 @@ class Census:
             return
         last = await self._log.last(subjects)
         while last and ledger.sequence < last.sequence:
-            messages = await commits_after(self._log, subjects, ledger.sequence) or [last]
+            messages = await self._log.read_on(subjects, ledger.sequence) or [last]
             ledger.changed.update(place_of(each.subject).name for each in messages)
             ledger.sequence = messages[-1].sequence
 

@@ -152,16 +152,17 @@ class Lot:
     def _dispatch(self) -> None:
         if self._places:
             self._changed()
-        workers = self._workers() if self._places else []
+        places = [place for place in self._places.values() if not (place.asking or place.resting)]
+        workers = self._workers() if places else []
         at_quota: dict[str, list[_Place]] = {}
         settled: set[str] = set()  # So that a long queue behind a quota costs the others little.
-        for place in self._places.values():
+        for place in places:
             atespace = place.state.atespace
             if atespace in settled:
                 continue
             if not any(each.room > 0 for each in workers):
                 return
-            if place.asking or place.resting or not (worker := placement.choose(place.state, workers)):
+            if not (worker := placement.choose(place.state, workers)):
                 continue
             quota = self._quota(place.state)
             if quota is not None and (atespace in at_quota or self._taken(atespace) >= quota):
@@ -171,10 +172,10 @@ class Lot:
             else:
                 self._send(place, worker)
                 workers = self._workers()
-        for atespace, places in at_quota.items():
-            quota = self._quota(places[0].state) or 0
-            if not self._asked_for[atespace] and (room := placement.make_room(atespace, quota, len(places), workers)):
-                self._send(places[0], *room)
+        for atespace, held in at_quota.items():
+            quota = self._quota(held[0].state) or 0
+            if not self._asked_for[atespace] and (room := placement.make_room(atespace, quota, len(held), workers)):
+                self._send(held[0], *room)
 
     def _send(self, place: _Place, worker: WorkerReport, keep: int | None = None) -> None:
         place.asking = True
@@ -203,8 +204,8 @@ class Lot:
             self._settle(place, None)
         finally:
             place.asking = False
-            self._asked -= Counter([worker.name])
-            self._asked_for -= Counter([state.atespace])
+            _count_down(self._asked, worker.name)
+            _count_down(self._asked_for, state.atespace)
         if answer:
             if answer.at_quota:
                 place.resting = True
@@ -221,3 +222,9 @@ class Lot:
     def _settle(self, place: _Place, placed: Placed | None) -> None:
         self._leave(place)
         place.outcome.set_result(placed)
+
+
+def _count_down(counts: Counter[str], key: str) -> None:
+    counts[key] -= 1
+    if not counts[key]:
+        del counts[key]

@@ -1,8 +1,10 @@
 """Find an actor, wake it if need be, and open a tunnel to it. Only NATS and the worker are on this path."""
 
 import asyncio
+from collections import OrderedDict
+from contextlib import AsyncExitStack
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from prometheus_client import Gauge, Histogram
 
@@ -28,6 +30,36 @@ _WAKES = Histogram(
     buckets=(0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2, 5, 10, 30),
 )
 _WORKER_RETRY_SECONDS = 0.25
+_REMEMBERED = 4096
+
+
+class _Guess(NamedTuple):
+    """Where an actor was last reached. The worker checks the epoch, so a stale guess costs only a refusal."""
+
+    task_id: str
+    placed: Placed
+    was_awake: bool
+    """Many actors are woken for one request, and sleep again before the next."""
+
+
+class _Changes:
+    """Of one task. It listens only from the first wait, since most requests have none."""
+
+    def __init__(self, tasks: Repository[TaskState], key: Key, exits: AsyncExitStack) -> None:
+        self._tasks, self._key, self._exits = tasks, key, exits
+        self._changed: Nudge | None = None
+
+    async def wait(self, at_most: float) -> bool:
+        """Whether the task may have changed."""
+        if self._changed is None:
+            self._changed = await self._exits.enter_async_context(self._tasks.changes(self._key))
+            return True
+        return await self._changed.wait(at_most)
+
+    def again(self) -> None:
+        """Give back the change that the last wait took."""
+        if self._changed:
+            self._changed()
 
 
 class Reach:
@@ -41,6 +73,7 @@ class Reach:
         self._tls = tls.for_calling(service.settings)
         self._cause = Cause.service(name)
         self._leases = leases
+        self._guesses: OrderedDict[Key, _Guess] = OrderedDict()
         self._lot = Lot(service.bus, fleet, service.background, service.settings.parking_capacity, ceilings)
         _PARKED.set_function(lambda: self._lot.waiting)
 
@@ -57,11 +90,11 @@ class Reach:
         """
         try:
             async with asyncio.timeout(self._settings.wake_timeout_seconds):
-                # The worker checks the epoch, so a stale guess costs only a refusal.
-                known = self.tasks.cached(key)
-                placed = _reachable(known.state) if known and known.state else None
-                if known and known.state and placed and (tunnel := await self._try(known.state, placed, target)):
-                    return tunnel
+                guess = self._guesses.get(key)
+                if guess and (guess.was_awake or not self.tasks.log.bus.nats.is_connected):
+                    if tunnel := await self._try(guess.task_id, guess.placed, target):
+                        return tunnel
+                    self._guesses.pop(key, None)
                 return await self._find(key, target, caller, origin)
         except TimeoutError:
             raise TimedOutError(
@@ -73,19 +106,27 @@ class Reach:
     async def _find(self, key: Key, target: Target, caller: str, origin: Origin | None) -> Tunnel:
         clock = asyncio.get_running_loop().time
         began, deadline = clock(), None
-        async with self.tasks.changes(key) as changed:
+        async with AsyncExitStack() as exits:
+            changes = _Changes(self.tasks, key, exits)
             while True:
                 state = await self._load(key)
                 placed = _reachable(state)
                 if placed is None and _claimable(state) and not self._is_moving(state):
                     deadline = deadline or clock() + self._settings.parking_seconds
-                    placed = await self._park(state, caller, origin, changed, deadline)
-                if placed and (tunnel := await self._try(state, placed, target)):
+                    placed = await self._park(state, caller, origin, changes, deadline)
+                if placed and (tunnel := await self._try(state.id, placed, target)):
                     if deadline:
                         _WAKES.observe(clock() - began)
+                    self._remember(key, _Guess(state.id, placed, was_awake=not deadline))
                     return tunnel
-                if not await changed.wait(_WORKER_RETRY_SECONDS):
+                if not await changes.wait(_WORKER_RETRY_SECONDS):
                     await self._take_from_lost_worker(state)
+
+    def _remember(self, key: Key, guess: _Guess) -> None:
+        self._guesses.pop(key, None)
+        self._guesses[key] = guess
+        if len(self._guesses) > _REMEMBERED:
+            self._guesses.popitem(last=False)
 
     def _is_moving(self, state: TaskState) -> bool:
         """A drained worker is storing its snapshot. That wait is not for a slot."""
@@ -98,28 +139,33 @@ class Reach:
         return callable_task(state)
 
     async def _park(
-        self, state: TaskState, caller: str, origin: Origin | None, changed: Nudge, deadline: float
+        self, state: TaskState, caller: str, origin: Origin | None, changes: _Changes, deadline: float
     ) -> Placed | None:
         """Wait in the lot, but leave it if the task stops needing a slot from here."""
 
         async def watch() -> None:
             while True:
-                if not await changed.wait(RECHECK_SECONDS):
+                if not await changes.wait(RECHECK_SECONDS):
                     await self._take_from_lost_worker(state)
                 now = await self._load(state.key)
                 if now.id != state.id or not _claimable(now):
                     return
                 self._lot.refresh(now)
 
-        placing, watching = asyncio.create_task(self._lot.place(state, caller, origin)), asyncio.create_task(watch())
+        placing = asyncio.create_task(self._lot.place(state, caller, origin))
+        tasks: list[asyncio.Task[Any]] = [placing]
         try:
-            patience = max(deadline - asyncio.get_running_loop().time(), _WORKER_RETRY_SECONDS)
-            await asyncio.wait((placing, watching), timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+            if self._lot.choose(state):  # A worker has room, and its answer will say all that a watch could.
+                await asyncio.wait(tasks, timeout=_WORKER_RETRY_SECONDS)
+            if not placing.done():
+                tasks.append(asyncio.create_task(watch()))
+                patience = max(deadline - asyncio.get_running_loop().time(), _WORKER_RETRY_SECONDS)
+                await asyncio.wait(tasks, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
             if placing.done():
                 return placing.result()
-            if watching.done():
-                watching.result()
-                changed()
+            if tasks[1].done():
+                tasks[1].result()
+                changes.again()
                 return None
             raise UnavailableError(
                 f"task {state.actor} found no slot within {self._settings.parking_seconds:g} s: "
@@ -127,11 +173,11 @@ class Reach:
                 code="parked_too_long",
             )
         finally:
-            await cancel(placing, watching)
+            await cancel(*tasks)
 
-    async def _try(self, state: TaskState, placed: Placed, target: Target) -> Tunnel | None:
+    async def _try(self, task_id: str, placed: Placed, target: Target) -> Tunnel | None:
         parent = telemetry.traceparent()
-        request = TunnelRequest(task_id=state.id, epoch=placed.epoch, target=target, traceparent=parent)
+        request = TunnelRequest(task_id=task_id, epoch=placed.epoch, target=target, traceparent=parent)
         try:
             return await open_tunnel(placed.holder.address, self._key, request, self._tls)
         except UnavailableError as error:

@@ -58,10 +58,9 @@ class Reconciler:
     async def reconcile(self, key: Key, *, check_holder: bool = False) -> None:
         head = await self._tasks.load(key)
         state = head.state
-        is_due = state is not None and state.due_at is not None and state.due_at <= datetime.now(UTC)
         if not (state and state.wants_slot) and key in self._placing:
             await cancel(self._placing[key])
-        if state is None or not (is_due or check_holder):
+        if state is None or not (state.is_due(datetime.now(UTC)) or check_holder):
             return
         with (
             telemetry.tracer.start_as_current_span("reconcile", telemetry.continued(head.traceparent)),

@@ -1,13 +1,16 @@
 """Two ways of learning that a task needs a look.
 
 Commits come at once, through a consumer that the replicas share and that remembers its place while they are down.
+Most are marked as settled by their writer, and cost no load.
 The sweep of the read model finds what no commit announces, such as a deadline or a lost worker, and whatever was
 dropped on the way.
 """
 
 import asyncio
+import json
 import logging
 from contextlib import suppress
+from itertools import count
 
 import asyncpg
 import nats.errors
@@ -18,6 +21,7 @@ from roost_controller.reconciler import Reconciler
 from roost_domain.errors import UnavailableError
 from roost_domain.tasks.evolve import TASK
 from roost_platform.bus import reaching_nats
+from roost_platform.commits import SETTLED
 from roost_platform.leases import Leases
 from roost_platform.postgres import transaction
 from roost_platform.repository import Key
@@ -26,6 +30,9 @@ from roost_platform.streams import Stream
 logger = logging.getLogger(__name__)
 _CONSUMER = "controller"
 _BATCH = 32
+_FETCH = 128
+_GATHER_SECONDS = 0.02
+"""While the log is busy with commits that need nothing. Passing over many at once costs far less."""
 _SWEEP_ROWS = 256
 _SELECT = "SELECT atespace, name FROM roost.tasks WHERE"
 
@@ -45,15 +52,29 @@ async def follow_commits(log: Stream, reconciler: Reconciler) -> None:
                 with suppress(TimeoutError):
                     # nats-py holds back a batch that is not full, so only a backlog is fetched in batches.
                     messages = await subscription.fetch(1, timeout=2)
-                    if backlog := min(messages[0].metadata.num_pending, _BATCH):
-                        with suppress(TimeoutError):
-                            messages += await subscription.fetch(backlog, timeout=0.1)
-                    await _reconcile_all(reconciler, dict.fromkeys(map(_key, messages), False))
+                    if messages[0].metadata.num_pending:
+                        messages += await _backlog(log)
+                    is_settled = {_key(each): SETTLED in (each.headers or {}) for each in messages}
+                    keys = [key for key, settled in is_settled.items() if not settled or reconciler.is_placing(key)]
+                    await _reconcile_all(reconciler, dict.fromkeys(keys, False))
                     for message in messages:
                         await message.ack()
+                    if len(messages) > 1 and not keys:
+                        await asyncio.sleep(_GATHER_SECONDS)
         finally:
             with suppress(nats.errors.Error):
                 await subscription.unsubscribe()
+
+
+async def _backlog(log: Stream) -> list[Msg]:
+    """What waits in the consumer now. A reply that cannot be acknowledged says that there is no more."""
+    left = count(_FETCH - 1, -1)
+    replies = await log.bus.collect(
+        f"$JS.API.CONSUMER.MSG.NEXT.{log.name}.{_CONSUMER}",
+        json.dumps({"batch": _FETCH, "no_wait": True}).encode(),
+        is_last=lambda reply: not (reply.reply and next(left)),
+    )
+    return [each for each in replies if each.reply]
 
 
 class Sweep:

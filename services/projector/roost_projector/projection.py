@@ -9,7 +9,7 @@ from prometheus_client import Counter
 
 from roost_platform.postgres import PROJECTED
 from roost_platform.repository import RECHECK_SECONDS
-from roost_platform.streams import Message, Stream
+from roost_platform.streams import Stream
 from roost_platform.tombstones import Tombstones
 from roost_projector.rows import Entry
 from roost_projector.store import Position, Store
@@ -54,7 +54,8 @@ class Projection:
         elif not entries and start.sequence >= end:
             self._reached = start
         else:
-            entries = entries or [Entry.of(each) for each in await self._ask_leader(start)]
+            # With none, either the replica lags, or the log's end has been purged.
+            entries = entries or [Entry.of(each) for each in await self._log.read_on(self.subjects, start.sequence)]
             for entry in (each for each in entries if each.is_tombstone):
                 if entry.commit.previous > honoured:
                     return await self._start_again("missed a tombstone that is no longer kept", end)
@@ -91,8 +92,3 @@ class Projection:
         self.progress = Progress(self.progress.done, await self._log.last_sequence())
         self._checked_at = time.monotonic()
         return await self._store.position()
-
-    async def _ask_leader(self, start: Position) -> list[Message]:
-        """A batch came back empty: either the replica lags, or the log's end has been purged."""
-        message = await self._log.next(self.subjects, start.sequence)
-        return [message] if message else []

@@ -103,11 +103,17 @@ async def _atespaces(connection: Connection, subjects: set[str]) -> dict[str, st
 
 
 async def _write_view(connection: Connection, view: View[S], entries: Sequence[Entry]) -> None:
-    states: dict[str, S | None] = {entry.subject: None for entry in entries}
-    query = f"SELECT subject, state FROM roost.{view.table} WHERE subject = ANY($1)"
-    for subject, state in await connection.fetch(query, list(states)):
-        states[subject] = view.aggregate.state.model_validate_json(state)
+    # What comes before a saved state needs no folding, and no row to go on from.
+    starts = {e.subject: e.sequence for e in entries if not e.is_foreign and e.commit.stands_alone(view.aggregate)}
+    before: dict[str, S] = {}
+    if going_on := list({entry.subject for entry in entries} - starts.keys()):
+        query = f"SELECT subject, state FROM roost.{view.table} WHERE subject = ANY($1)"
+        for subject, text in await connection.fetch(query, going_on):
+            before[subject] = view.aggregate.state.model_validate_json(text)
+    states: dict[str, S | None] = {entry.subject: before.get(entry.subject) for entry in entries}
     for entry in entries:
+        if entry.sequence < starts.get(entry.subject, 0):
+            continue
         try:
             state = _evolve(view.aggregate, states[entry.subject], entry)
             if entry.is_foreign and state is not None:
@@ -119,8 +125,9 @@ async def _write_view(connection: Connection, view: View[S], entries: Sequence[E
             logger.warning("the commit at %d makes no sense for %s, and is passed over", entry.sequence, entry.subject)
     if ended := [subject for subject, state in states.items() if state is None]:
         await connection.execute(f"DELETE FROM roost.{view.table} WHERE subject = ANY($1)", ended)
-    rows = [view.values(subject, state) for subject, state in states.items() if state is not None]
-    await connection.executemany(view.upsert, rows)
+    changed = {subject: state for subject, state in states.items() if state and state is not before.get(subject)}
+    if rows := [view.values(subject, state) for subject, state in changed.items()]:
+        await connection.executemany(view.upsert, rows)
 
 
 def _check_row(view: View[S], values: list[object]) -> None:
@@ -132,13 +139,8 @@ def _check_row(view: View[S], values: list[object]) -> None:
 
 
 def _evolve(aggregate: Aggregate[S], state: S | None, entry: Entry) -> S | None:
-    commit = entry.commit
-    if commit.state and commit.state.version == aggregate.state_version:
-        return aggregate.state.model_validate(commit.state.value)
-    if state is None and commit.previous:
+    if state is None and not entry.commit.stands_alone(aggregate):
         # One aggregate whose beginning is gone must not hold up all the others.
         logger.warning("%s has no row to go on from; `roost rebuild` restores one that was removed", entry.subject)
         return None
-    for event in commit.events:
-        state = aggregate.apply(state, event)
-    return state
+    return entry.commit.fold(aggregate, state)

@@ -74,9 +74,7 @@ class Tasks:
     async def advance(self, end: int) -> None:
         """To the log as of a sequence that is no older than `load`."""
         while self._position < end:
-            messages = await self._log.read(_SUBJECTS, self._position)
-            if not messages and (message := await self._log.next(_SUBJECTS, self._position)):
-                messages = [message]
+            messages = await self._log.read_on(_SUBJECTS, self._position)
             for message in messages:
                 known = self.known.get(message.subject) or Known(0, None)
                 if not known.sequence < message.sequence <= end:

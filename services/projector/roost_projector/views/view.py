@@ -40,7 +40,10 @@ class View(Generic[S]):
         names = ["subject", "state", *self.columns]
         places = ", ".join(f"${number}" for number in range(1, len(names) + 1))
         changes = ", ".join(f"{name} = excluded.{name}" for name in names[1:])
-        return f"INSERT INTO roost.{self.table} VALUES ({places}) ON CONFLICT (subject) DO UPDATE SET {changes}"
+        return (
+            f"INSERT INTO roost.{self.table} AS old VALUES ({places}) "
+            f"ON CONFLICT (subject) DO UPDATE SET {changes} WHERE old.state <> excluded.state"
+        )
 
     def values(self, subject: str, state: S) -> list[object]:
         row = self.row(state)
