@@ -20,7 +20,7 @@ from roost_domain.errors import RoostError, UnavailableError, error_for
 from roost_platform import telemetry, tls
 from roost_platform.background import Background, Nudge
 from roost_platform.failover import Connection
-from roost_platform.settings import Settings
+from roost_platform.settings import Settings, inbox_of
 
 logger = logging.getLogger(__name__)
 Q = TypeVar("Q", bound=BaseModel)
@@ -41,11 +41,6 @@ def reaching_nats() -> Iterator[None]:
 
 def refusal_to_json(error: RoostError) -> dict[str, str | int]:
     return {"status": error.status, "code": error.code, "message": error.message}
-
-
-def inbox_of(user: str) -> str:
-    """Replies to one NATS user come under this, so that permissions can keep them from the others."""
-    return f"_INBOX.{user}"
 
 
 class Bus:

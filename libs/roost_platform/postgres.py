@@ -71,7 +71,7 @@ def reaching_postgres() -> Iterator[None]:
     try:
         yield
     except _NOT_BUILT as error:
-        message = "the projector has not built the read models yet; `roost status` shows whether it runs"
+        message = "the projector has not built the read models yet; check that it runs"
         raise UnavailableError(message, code=NOT_BUILT) from error
     except _AWAY as error:
         cause = str(error) or type(error).__name__

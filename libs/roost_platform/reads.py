@@ -124,7 +124,7 @@ class Reads:
                 if clock() >= deadline:
                     raise UnavailableError(
                         f"the projector is at {reached or 0} of the log's {wanted} commits; "
-                        "try again shortly, or see `roost status`",
+                        "try again shortly, or see the projector's log",
                         code="projector_behind",
                     )
                 await self._log.bus.announce(AWAITED, b"")

@@ -11,6 +11,11 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 DEFAULT_WORKER_DIR = Path("/var/lib/roost/worker")
 
 
+def inbox_of(user: str) -> str:
+    """Replies to one NATS user come under this, so that permissions can keep them from the others."""
+    return f"_INBOX.{user}"
+
+
 def default_cache_dir() -> Path:
     """Programs and images, shared by every stack on this machine."""
     if chosen := os.environ.get("ROOST_CACHE_DIR"):

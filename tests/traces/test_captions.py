@@ -28,6 +28,7 @@ def exited(code, message=""):
     ("fact", "summary", "failed"),
     [
         (exited(0), "exit code 0", False),
+        (exited(1, "the command exited with code 1"), "exit code 1", True),
         (exited(137, "out of memory"), "exit code 137: out of memory", True),
         (task.EgressDenied(host="a.test", port=443, reason="not listed"), "a.test:443: not listed", True),
         (task.ActorLost(cause="x" * 10_000), "x" * 197 + "...", True),

@@ -120,7 +120,7 @@ class Worker:
             if running.done():
                 running.result()
             if not connected.done():
-                raise UnavailableError(f"no workflows service took the worker in {patience:g} s; see `roost status`")
+                raise UnavailableError(f"no workflows service took the worker in {patience:g} s; check that one runs")
         except BaseException:
             await self.shutdown()
             raise

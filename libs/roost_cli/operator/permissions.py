@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from roost_platform.bus import inbox_of
+from roost_platform.settings import inbox_of
 
 _LOG, _LEASES, _OUTPUT = "ROOST_LOG", "ROOST_LEASES", "ROOST_OUTPUT"
 _SECRETS, _SNAPSHOTS = "ROOST_SECRETS", "OBJ_roost-snapshots"

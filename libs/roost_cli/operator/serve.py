@@ -1,5 +1,6 @@
 """Run one service in this process: `python -m roost_cli.operator.serve api`. Nothing else is loaded beside it."""
 
+import gc
 import importlib
 import sys
 
@@ -12,4 +13,5 @@ def python_command(module: str, *arguments: str) -> list[str]:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(200_000)  # Imports make many objects and no garbage. A service lowers it once it is ready.
     importlib.import_module(f"roost_{sys.argv[1]}.service").main()

@@ -35,6 +35,11 @@ def _failure(data: Data) -> str:
     return _joined(failure.get("type") or failure["kind"], failure.get("message"))
 
 
+def _exit(data: Data) -> str:
+    code, message = data["code"], data["message"]
+    return _joined(f"exit code {code}", message != f"the command exited with code {code}" and message)
+
+
 def _request(data: Data) -> str:
     request = data["request"]
     target = next(request[key] for key in ("workflow_id", "intent", "action", "name") if key in request)
@@ -75,7 +80,7 @@ _SUMMARIES: dict[str, str | Callable[[Data], str]] = {
     "SuspendRequested": lambda data: "hold" if data["hold"] else "",
     "RestartRequested": "run {run}",
     "CommandStarted": "run {run}",
-    "CommandExited": lambda data: _joined(f"exit code {data['code']}", data["message"]),
+    "CommandExited": _exit,
     "SnapshotStored": "{snapshot[size]:,} bytes",
     "ForkRequested": "as {name}",
     "TaskForked": "from {parent}",

@@ -79,7 +79,7 @@ def _own_headers(token: str) -> dict[str, str]:
 
 
 def _no_node() -> UnavailableError:
-    return UnavailableError("the Relay node does not answer; `roost status` shows why", code="no_node")
+    return UnavailableError("the Relay node does not answer; check that `contracts` runs", code="no_node")
 
 
 async def _repeat(request: web.BaseRequest, answer: aiohttp.ClientResponse) -> web.StreamResponse:

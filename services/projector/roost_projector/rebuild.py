@@ -27,7 +27,7 @@ async def rebuild(settings: PostgresSettings, progress: Callable[[int, int], Non
                 exits.push_async_callback(bus.close)
                 log = await open_log(bus)
         except TimeoutError:
-            raise UnavailableError("NATS did not answer; `roost status` shows whether it runs") from None
+            raise UnavailableError("NATS did not answer; check that it runs") from None
         pool = await open_pool(settings)
         exits.callback(pool.terminate)
         store = Store(pool, settings)

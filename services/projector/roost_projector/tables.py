@@ -14,7 +14,7 @@ from roost_domain.tokens import TOKEN, TokenState
 from roost_projector.views import approvals, config, contracts, usage, workflows
 from roost_projector.views.view import NAME, View
 
-SCHEMA_VERSION = 4
+SCHEMA_VERSION = 5
 """Raise it when a table, or what goes into one, changes. Tables of any other version are rebuilt."""
 
 

@@ -145,8 +145,16 @@ def _check_ports(launch: Launch) -> None:
 
 def _wait_until_ready(layout: Layout, supervisor: Process) -> None:
     deadline = time.monotonic() + _READY_SECONDS
+    ready: set[Process | None] = set()
+
+    def is_ready(member: Member) -> bool:
+        """One that has answered is not asked again: Postgres starts a process for each probe."""
+        if member.process not in ready and member.healthy():
+            ready.add(member.process)
+        return member.process in ready
+
     with step("Starting Roost") as progress:
-        while waiting := [member for member in _members(layout, supervisor) if not member.healthy()]:
+        while waiting := [member for member in _members(layout, supervisor) if not is_ready(member)]:
             for member in waiting:
                 if member.restarts >= _MAX_EARLY_RESTARTS:
                     raise OperatorError(f"{member.name} cannot start. {_last_words(layout, member.name)}")

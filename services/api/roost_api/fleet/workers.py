@@ -163,7 +163,7 @@ class Workers:
             latest = next((each for each in self._fleet.workers if each.name == name), None)
             if latest is None:
                 raise ConflictError(
-                    f"worker {name} went silent while it held {report.held} task(s); see `roost status`",
+                    f"worker {name} went silent while it held {report.held} task(s); see its log",
                     code="worker_lost",
                 )
             if not (report := latest).draining:

@@ -19,7 +19,7 @@ async def reach_service(presence: Presence, key: bytes, admission: Admission, tl
     for station in sorted(presence.stations.values(), key=lambda each: (len(each.workers), secrets.randbits(16))):
         with suppress(OSError):
             return await open_tunnel(station.address, key, admission, tls)
-    raise UnavailableError("no workflows service is running; `roost status` shows why", code="no_workflows_service")
+    raise UnavailableError("no workflows service is running; start one, or see its log", code="no_workflows_service")
 
 
 async def relay(socket: web.WebSocketResponse, tunnel: Tunnel) -> None:

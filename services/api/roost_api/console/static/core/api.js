@@ -37,7 +37,7 @@ async function request(method, url, { body, signal, token = credentials.token })
 }
 
 function unreachable() {
-  throw new ApiError(0, "unreachable", "the api does not answer; `roost status` shows whether it runs");
+  throw new ApiError(0, "unreachable", "the api does not answer; check that it runs");
 }
 
 export async function call(method, url, options = {}) {

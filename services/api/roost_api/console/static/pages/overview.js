@@ -50,7 +50,7 @@ export function overviewPage() {
 const asleep = (tasks) => tasks && tasks.byTier.asleep + tasks.byTier.elsewhere;
 
 function noWorkers() {
-  return empty("No worker is running", code("roost status"), " shows why.");
+  return empty("No worker is running", code("roost doctor"), " shows what a machine lacks to run one.");
 }
 
 function tiles({ top, tasks, wakes, pendingApprovals }, atespace) {
