@@ -15,8 +15,8 @@ import nats
 from nats.js.api import AckPolicy, ConsumerConfig
 
 from benchmarks import figures
-from benchmarks.router import cpu_seconds
 from roost.relay import Agent
+from roost_worker.sandbox.processes import cpu_seconds
 from tests.relay.world import LIMITS
 from tests.support.stack import scratch_stack
 

@@ -16,8 +16,8 @@ from itertools import pairwise
 import nats
 
 from benchmarks import figures
-from benchmarks.router import cpu_seconds
 from roost.relay import Agent
+from roost_worker.sandbox.processes import cpu_seconds
 from tests.support.stack import scratch_stack
 
 AGENTS, PROCESSES, HOLD_SECONDS = 12, 3, 0.002

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from roost.relay import Intent, Reject, Role
-from roost_contracts import breakers
+from roost_contracts.contracts import breakers
 from roost_contracts.storage import Storage
 from roost_platform.background import Background
 from roost_platform.bus import Bus
@@ -23,10 +23,10 @@ async def keeper(world, monkeypatch):
     """The hub's breakers, in this process, so that five minutes can pass at once."""
     monkeypatch.setattr(breakers, "time", SimpleNamespace(monotonic=itertools.count().__next__))
     await world.client.node()
-    bus, background, made = await Bus.connect(world.node.service_settings, "test"), Background(), breakers.Breakers()
+    bus, background = await Bus.connect(world.node.service_settings, "test"), Background()
     storage = Storage(None, stream_of(bus, "relay", "hub"), None, None, None)
-    await made.start(storage, "hub", SimpleNamespace(breaker_failure_rate=0.15, breaker_window=300), background)
-    yield made
+    settings = SimpleNamespace(breaker_failure_rate=0.15, breaker_window=300)
+    yield await breakers.Breakers.open(storage, "hub", settings, background)
     await background.close()
     await bus.close()
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from roost_contracts import inbox
-from roost_contracts.drops import Drops
+from roost_contracts.traffic import inbox
+from roost_contracts.traffic.drops import Drops
 from roost_domain.errors import UnavailableError
 from roost_domain.relay import envelope
 from roost_platform.background import Background
@@ -21,7 +21,7 @@ async def box(node):
     bus, table = await Bus.connect(node.service_settings, "test"), Table().agree()
     frames, hand = stream_of(bus, "frames", unique("test")), table.hands["planner"]
     await frames.ensure()
-    roster = SimpleNamespace(keep_signer=lambda key: asyncio.sleep(0))
+    roster = SimpleNamespace(keys=SimpleNamespace(keep_signer=lambda key: asyncio.sleep(0)))
     made = inbox.Inbox(
         inbox.Office(SimpleNamespace(frames=frames), roster, Drops(), Background()), lambda: table.contract, "actuator"
     )

@@ -1,35 +1,38 @@
 """What the routes work with. The node opens when it is first needed, so a stack without Relay pays little."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
 
-from roost_contracts.callers import Callers, TaskGrant
+from roost_contracts.members.callers import NodeGrant, TaskGrant
 from roost_contracts.node import Node
 from roost_contracts.settings import NodeSettings
 from roost_domain.errors import ForbiddenError
 from roost_domain.relay.identity import node_id
-from roost_domain.relay.nodes import JOIN_PREFIX, EdgeNode
+from roost_domain.relay.nodes import JOIN_PREFIX
 from roost_domain.tokens import Grant
 from roost_platform.auth import Tokens
 from roost_platform.http import calls
 from roost_platform.reads import Reads
-from roost_platform.relay.passes import KEY_PURPOSE
+from roost_platform.relay.passes import KEY_PURPOSE, PASS_PREFIX, TaskPass
 from roost_platform.shell import Service
 
 
-class NodeGrant(Grant):
-    """An edge node that has proved its key. All that it can do is get its ticket."""
-
-    node: EdgeNode
-
-
 class Backend:
-    def __init__(self, service: Service[NodeSettings], reads: Reads | None) -> None:
+    def __init__(
+        self,
+        service: Service[NodeSettings],
+        open_node: Callable[[], Coroutine[Any, Any, Node]],
+        reads: Reads | None = None,
+    ) -> None:
         """An edge node has no `reads`."""
         self.bus = service.bus
         self.tokens = self
         self._reads = reads
-        self._callers = Callers(Tokens(service.log, service.settings), service.settings.derive_key(KEY_PURPOSE))
-        self._service = service
+        self._tokens = Tokens(service.log, service.settings)
+        self._pass_key = service.settings.derive_key(KEY_PURPOSE)
+        self._background = service.background
+        self._open_node = open_node
         self._opening: asyncio.Task[Node] | None = None
 
     @property
@@ -48,11 +51,13 @@ class Backend:
         if token.startswith(JOIN_PREFIX) and (edges := (await self.node()).edges):
             node = edges.authenticate(token)
             return NodeGrant.model_construct(name=node_id(node.name), roles=["read"], atespaces=[], node=node)
-        return await self._callers.authenticate(token)
+        if token.startswith(PASS_PREFIX):
+            return TaskGrant.of(TaskPass.read(token, self._pass_key))
+        return await self._tokens.authenticate(token)
 
     async def node(self) -> Node:
         if self._opening is None or (self._opening.done() and self._opening.exception()):
-            self._opening = self._service.background.spawn(Node.open(self._service))
+            self._opening = self._background.spawn(self._open_node())
         return await asyncio.shield(self._opening)
 
     async def close(self) -> None:

@@ -1,37 +1,37 @@
-"""The node's parts, put together."""
+"""A node's parts. `hub/opening.py` and `edge/opening.py` each put them together."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
 
-from roost_contracts import probes, resources
-from roost_contracts.authority import Authority
-from roost_contracts.book import Book
-from roost_contracts.casting import Casting
-from roost_contracts.drops import Drops
-from roost_contracts.edge.digest import Digest
+from roost_contracts import resources
+from roost_contracts.catalog.intents import Intents
+from roost_contracts.catalog.modules import Modules
+from roost_contracts.contracts.book import Book
+from roost_contracts.contracts.breakers import Breakers
+from roost_contracts.contracts.casting import Casting
+from roost_contracts.contracts.engine import Engine
+from roost_contracts.contracts.fallbacks import Fallbacks
+from roost_contracts.contracts.homes import Homes
+from roost_contracts.contracts.replicas import Replicas
+from roost_contracts.contracts.reviews import Reviews
 from roost_contracts.edge.uplink import Uplink
-from roost_contracts.engine import Engine
-from roost_contracts.fallbacks import Fallbacks
-from roost_contracts.homes import Homes
-from roost_contracts.hub.desk import Desk
-from roost_contracts.hub.directory import Directory
 from roost_contracts.hub.edges import Edges
-from roost_contracts.inbox import Office
-from roost_contracts.intake import Intake
-from roost_contracts.intents import Intents
-from roost_contracts.janitor import make_room
-from roost_contracts.links import Links
-from roost_contracts.modules import Modules
+from roost_contracts.hub.signed_members import SignedMembers
+from roost_contracts.members.authority import Authority
+from roost_contracts.members.presence import Presence
+from roost_contracts.members.roster import Roster
+from roost_contracts.members.sleepers import Sleepers
 from roost_contracts.peers import Peers
-from roost_contracts.presence import Presence
-from roost_contracts.replicas import Replicas
-from roost_contracts.reviews import LogReviews
-from roost_contracts.roster import Roster
-from roost_contracts.settings import EdgeSettings, HubSettings, NodeSettings
-from roost_contracts.sleepers import Sleepers
+from roost_contracts.settings import NodeSettings
 from roost_contracts.storage import Storage
+from roost_contracts.traffic import probes
+from roost_contracts.traffic.drops import Drops
+from roost_contracts.traffic.inbox import Office
+from roost_contracts.traffic.intake import Intake
+from roost_contracts.traffic.janitor import make_room
+from roost_contracts.traffic.links import Links
 from roost_domain.errors import UnavailableError
 from roost_domain.relay.identity import HUB, fingerprint
 from roost_domain.relay.intents import STANDARD
@@ -39,94 +39,83 @@ from roost_domain.relay.nodes import Membership
 from roost_domain.resources import DEFAULT_ATESPACE
 from roost_platform.background import Background, persistently
 from roost_platform.shell import Service
-from roost_platform.tasks.reach import Reach
 
 logger = logging.getLogger(__name__)
 _JANITOR_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Node:
+class Base:
+    """What any node has before it runs contracts."""
+
     settings: NodeSettings
     background: Background
     storage: Storage
     authority: Authority
     roster: Roster
     links: Links
+    peers: Peers
+    intents: Intents
+    modules: Modules
+
+
+@dataclass(frozen=True)
+class Node(Base):
+    presence: Presence
     drops: Drops
+    book: Book
     engine: Engine
     intake: Intake
-    peers: Peers
-    book: Book
-    presence: Presence
     homes: Homes
-    edges: Edges | None
-    """The bootstrap node's."""
-    uplink: Uplink | None
+    edges: Edges | None = None
+    signed_members: SignedMembers | None = None
+    """These two are the bootstrap node's."""
+    uplink: Uplink | None = None
     """An edge node's."""
-
-    @classmethod
-    async def open(cls, service: Service[NodeSettings]) -> Self:
-        settings, background, exits = service.settings, service.background, service.exits
-        joined = _membership(settings)
-        name = joined.ticket.name if joined else HUB
-        storage = await Storage.open(service.log, name, settings.frames_bytes)
-        authority = await persistently(lambda: Authority.open(name, storage.kept, settings, joined))
-        roster, links, drops = await Roster.open(storage, authority, settings), Links(), Drops()
-        roster.on_change.append(links.member_changed)
-        peers = Peers(service.bus, name, settings.silence_seconds, background)
-        intents, modules = await Intents.open(storage), await persistently(lambda: Modules.open(storage, peers))
-        sleepers = None if joined else Sleepers(await Reach.start(service, "contracts"), roster, links, background)
-        presence, edges, uplink, reviews = Presence(links, sleepers, peers), None, None, LogReviews(service.log)
-        await peers.start(exits)
-        if isinstance(settings, EdgeSettings):
-            digest = Digest(settings, storage, authority, peers, roster, presence, (intents, modules))
-            await digest.start(links, background)
-            uplink = Uplink(peers, roster, digest)
-        elif isinstance(settings, HubSettings) and sleepers:
-            await sleepers.start(exits)
-            await reviews.start(exits)
-            edges = await Edges.open(storage, authority, settings, peers)
-            edges.on_change.append(lambda _: roster.forget_digests())
-            directory = Directory(authority, settings, peers, roster, presence)
-            await Desk(settings, service.log, background, peers, edges, roster, reviews, directory).start(
-                exits, intents, modules, links
-            )
-
-        def is_cut_off() -> bool:
-            return uplink is not None and uplink.digest.is_cut_off
-
-        office = Office(
-            storage, roster, drops, background, name, lambda: not settings.enable_partition_tolerance and is_cut_off()
-        )
-        book = Book(office, authority, links, sleepers)
-        arbiter = await resources.start(storage, roster, links, peers, background, settings.rnp_timeout_ms)
-        casting = Casting(roster, presence, arbiter.weight_of)
-        engine = Engine(book, authority, intents, modules, casting, uplink or reviews, is_cut_off)
-        reviews.on_change.append(engine.approval_changed)
-        fallbacks = Fallbacks(book, links, peers, presence, modules, settings.silence_seconds)
-        fallbacks.on_silence.append(engine.tend_soon)
-        replicas = Replicas(book, peers, modules)
-        await engine.breakers.start(storage, name, settings, background)
-        probes.start(engine, peers)
-        await engine.start()
-        await replicas.start()
-        fallbacks.start()
-        intake = Intake(engine, peers)
-        if uplink and isinstance(settings, EdgeSettings):
-            uplink.start(engine, settings.records_bytes)
-        background.spawn(modules.compiled(modules.find(DEFAULT_ATESPACE, STANDARD).hash))
-        background.every(_JANITOR_SECONDS, lambda: make_room(engine, settings.frames_bytes))
-        logger.info("node %s is open, under the root key %s", name, fingerprint(authority.root))
-        parts = settings, background, storage, authority, roster, links, drops, engine, intake, peers, book, presence
-        return cls(*parts, Homes(engine, intake, peers), edges, uplink)
 
     async def close(self) -> None:
         with suppress(UnavailableError):
             await self.book.save_all()
 
 
-def _membership(settings: NodeSettings) -> Membership | None:
-    if not isinstance(settings, EdgeSettings):
-        return None
-    return Membership.model_validate_json((settings.node_dir / "membership.json").read_bytes())
+async def open_base(service: Service[NodeSettings], joined: Membership | None = None) -> Base:
+    """An edge node has `joined`."""
+    settings, name = service.settings, joined.ticket.name if joined else HUB
+    storage = await Storage.open(service.log, name, settings.frames_bytes)
+    authority = await persistently(lambda: Authority.open(name, storage.kept, settings, joined))
+    roster, links = await Roster.open(storage, authority), Links()
+    roster.on_change.append(links.member_changed)
+    peers = Peers(service.bus, name, settings.silence_seconds, service.background)
+    intents, modules = await Intents.open(storage), await persistently(lambda: Modules.open(storage, peers))
+    return Base(settings, service.background, storage, authority, roster, links, peers, intents, modules)
+
+
+async def run_contracts(
+    base: Base,
+    presence: Presence,
+    reviews: Reviews,
+    *,
+    sleepers: Sleepers | None = None,
+    is_cut_off: Callable[[], bool] = lambda: False,
+) -> Node:
+    settings, background, storage, peers = base.settings, base.background, base.storage, base.peers
+    is_stopped = (lambda: False) if settings.enable_partition_tolerance else is_cut_off
+    office = Office(storage, base.roster, Drops(), background, peers.name, is_stopped)
+    book = Book(office, base.authority, base.links, sleepers)
+    arbiter = await resources.start(storage, base.roster, base.links, peers, background, settings.rnp_timeout_ms)
+    casting = Casting(base.roster, presence, arbiter.weight_of)
+    breakers = await Breakers.open(storage, peers.name, settings, background)
+    engine = Engine(book, base.authority, base.intents, base.modules, casting, breakers, reviews, is_cut_off)
+    fallbacks = Fallbacks(engine, peers, presence, settings.silence_seconds)
+    replicas = Replicas(book, peers, base.modules)
+    probes.start(engine, peers)
+    await engine.start()
+    await replicas.start()
+    fallbacks.start()
+    background.spawn(base.modules.compiled(base.modules.find(DEFAULT_ATESPACE, STANDARD).hash))
+    background.every(_JANITOR_SECONDS, lambda: make_room(engine, settings.frames_bytes))
+    logger.info("node %s is open, under the root key %s", peers.name, fingerprint(base.authority.root))
+    intake, homes = Intake(engine, peers), Homes(engine, peers)
+    return Node(
+        **vars(base), presence=presence, drops=office.drops, book=book, engine=engine, intake=intake, homes=homes
+    )

@@ -5,9 +5,10 @@ import sys
 from contextlib import AsyncExitStack
 from weakref import WeakValueDictionary
 
-from roost_contracts.authority import read_key_file
 from roost_contracts.backend import Backend
 from roost_contracts.hub.leaves import admit_leaves
+from roost_contracts.hub.opening import open_hub
+from roost_contracts.members.authority import read_key_file
 from roost_contracts.routes import all_routes
 from roost_contracts.settings import HubSettings, take_into_environment
 from roost_domain.errors import RoostError
@@ -60,7 +61,7 @@ async def _start(service: shell.Service[HubSettings]) -> None:
         read_key_file(settings.node_key_file)  # A bad one stops the service now, not at its first use.
     pool = await open_pool(settings)
     exits.callback(pool.terminate)
-    backend = Backend(service, Reads(service.log, pool))
+    backend = Backend(service, lambda: open_hub(service), Reads(service.log, pool))
     if await persistently(stream_of(service.bus, "relay", HUB).exists):
         try:
             await backend.node()

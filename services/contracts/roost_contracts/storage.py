@@ -17,10 +17,11 @@ from roost_domain.events import Aggregate, S
 from roost_domain.relay.identity import HUB
 from roost_platform.background import persistently
 from roost_platform.feed import scan
-from roost_platform.repository import Key, Repository
+from roost_platform.repository import Cause, Key, Repository
 from roost_platform.streams import Stream, stream_of
 
 T = TypeVar("T")
+SERVICE = Cause.service("contracts")
 KEPT_BYTES = 2 * 2**30
 MODULES_BYTES = 512 * 2**20
 REPEAT_SECONDS = 120

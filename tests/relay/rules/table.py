@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from roost_contracts.authority import Authority
+from roost_contracts.members.authority import Authority
 from roost_domain.relay import envelope, identity
 from roost_domain.relay.contract import Party, Proposal, after, contract_id
 from roost_domain.relay.history import History, Seal, sealed_bytes

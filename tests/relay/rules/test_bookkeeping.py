@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from roost_contracts import intake
-from roost_contracts.roster import Roster
+from roost_contracts.members.roster import Roster
+from roost_contracts.traffic import completion
 from roost_domain.errors import UnavailableError
 from roost_domain.relay.envelope import DropError
 from roost_domain.relay.identity import Signed
@@ -21,7 +21,7 @@ def member(name, key, **fields):
 def test_a_key_that_a_member_gave_up_stays_its_next_holders_until_it_is_revoked():
     def holder(*later):
         known = [member("old", "k", status="left"), member("new", "k"), *later]
-        roster = Roster(SimpleNamespace(kept=None), None, None, None, known)
+        roster = Roster(None, None, None, known)
         return roster.holder_of(SimpleNamespace(fingerprint="k", member="lab/new")).name
 
     assert holder(member("old", "another")) == "new"
@@ -31,11 +31,11 @@ def test_a_key_that_a_member_gave_up_stays_its_next_holders_until_it_is_revoked(
 
 def test_a_completion_waits_for_as_long_as_a_backlog_shrinks(monkeypatch):
     clock = SimpleNamespace(now=0)
-    monkeypatch.setattr(intake, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(completion, "time", SimpleNamespace(monotonic=lambda: clock.now))
     live = SimpleNamespace(contract=Table().agree().contract, completing=None)
     for left in (4, 3, 2, 1):
         with pytest.raises(UnavailableError):
-            intake._hold_completion(live, "vision", left)
-        clock.now += intake.COMPLETE_SECONDS
-    intake._hold_completion(live, "vision", 1)
+            completion.hold_back(live, "vision", left)
+        clock.now += completion.COMPLETE_SECONDS
+    completion.hold_back(live, "vision", 1)
     assert live.completing is None

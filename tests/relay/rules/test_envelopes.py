@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from roost_contracts import order
+from roost_contracts.traffic import order
 from roost_domain.errors import UnavailableError
 from roost_domain.relay import envelope, fragments, traffic
 from roost_domain.relay.envelope import DropError

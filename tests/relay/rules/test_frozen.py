@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from roost_contracts.authority import unseal_key
-from roost_contracts.intake import PublishedState
-from roost_contracts.live import Cursor
+from roost_contracts.contracts.live import Cursor
+from roost_contracts.members.authority import unseal_key
+from roost_contracts.traffic.states import PublishedState
 from roost_domain.errors import RoostError
 from roost_domain.relay import envelope, identity
 from roost_domain.relay.breaker import BREAKER, breaker_key

@@ -2,8 +2,8 @@
 
 import json
 
-from roost_contracts.presence import Whereabouts
-from roost_contracts.replicas import Replica
+from roost_contracts.contracts.replicas import Replica
+from roost_contracts.members.presence import Whereabouts
 from roost_domain.relay import identity
 from roost_domain.relay.fallback import FALLBACK, consult
 from roost_domain.relay.intents import DefinedIntent

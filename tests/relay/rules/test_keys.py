@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from roost_contracts.authority import Authority
+from roost_contracts.members.authority import Authority
 from roost_domain.errors import InvalidError
 from roost_domain.relay import identity
 from roost_domain.relay.identity import Credential, SessionCertificate, SessionSigner, UntrustedError, check_credential

@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from roost_contracts.authority import Authority
+from roost_contracts.members.authority import Authority
 from roost_domain.relay.contract import ContractEstablished
 from roost_domain.relay.history import History, verify
 from roost_domain.relay.identity import UntrustedError, to_base64

@@ -8,16 +8,16 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from roost_contracts.authority import Authority
-from roost_contracts.digests import Present, Sync, Synced
-from roost_contracts.intents import Intents
-from roost_contracts.links import Links
-from roost_contracts.modules import Modules
+from roost_contracts.catalog.intents import Intents
+from roost_contracts.catalog.modules import Modules
+from roost_contracts.hub.calls import Present, Sync, Synced
+from roost_contracts.members.authority import Authority
+from roost_contracts.members.presence import Presence, Whereabouts
+from roost_contracts.members.roster import Roster
 from roost_contracts.peers import Done, Peers
-from roost_contracts.presence import Presence, Whereabouts
-from roost_contracts.roster import Roster
 from roost_contracts.settings import EdgeSettings
 from roost_contracts.storage import Storage, now_ms, uninterrupted
+from roost_contracts.traffic.links import Links
 from roost_domain.errors import UnauthenticatedError, UnavailableError
 from roost_domain.relay import identity
 from roost_domain.relay.identity import HUB, Signed, UntrustedError
@@ -44,7 +44,8 @@ class Digest:
         peers: Peers,
         roster: Roster,
         presence: Presence,
-        catalog: tuple[Intents, Modules],
+        intents: Intents,
+        modules: Modules,
     ) -> None:
         self._settings = settings
         self._kept = storage.kept
@@ -52,7 +53,8 @@ class Digest:
         self._peers = peers
         self._roster = roster
         self._presence = presence
-        self._intents, self._modules = catalog
+        self._intents = intents
+        self._modules = modules
         self._head: DigestHead | None = None
         self._hashes = [_EMPTY] * BUCKETS
         self._entries: list[dict[str, Any]] = [{} for _ in range(BUCKETS)]

@@ -9,6 +9,7 @@ from re import Pattern
 from aiohttp import web
 
 from roost_contracts.backend import Backend, Call, enter
+from roost_contracts.edge.opening import open_edge
 from roost_contracts.peers import out_of_reach
 from roost_contracts.routes import OF_THE_HUB, all_routes
 from roost_contracts.settings import EdgeSettings, take_into_environment
@@ -47,7 +48,7 @@ def _routes(hub: Forwarder) -> list[Route]:
 
 
 async def _start(service: shell.Service[EdgeSettings]) -> None:
-    settings, exits, backend = service.settings, service.exits, Backend(service, None)
+    settings, exits, backend = service.settings, service.exits, Backend(service, lambda: open_edge(service))
     try:
         await backend.node()
     except RoostError as error:

@@ -1,15 +1,16 @@
 """What an edge node asks of the bootstrap node: admissions, reviews, and leave to forget what that one has copied."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
-from roost_contracts.book import Book
-from roost_contracts.callers import is_admin
-from roost_contracts.digests import AdmitCall, Held, ReviewCall, Verdict
+from roost_contracts.contracts.book import Book
+from roost_contracts.contracts.engine import Engine
 from roost_contracts.edge.digest import Digest
-from roost_contracts.engine import Engine
+from roost_contracts.hub.calls import AdmitCall, Held, ReviewCall, Verdict
+from roost_contracts.members.callers import is_admin
+from roost_contracts.members.roster import Roster
 from roost_contracts.peers import Done, Peers
-from roost_contracts.roster import Roster
-from roost_contracts.sleepers import SERVICE
+from roost_contracts.storage import SERVICE
 from roost_domain.errors import ConflictError, UnavailableError
 from roost_domain.relay import identity
 from roost_domain.relay.contract import Contract, Review
@@ -29,6 +30,8 @@ LOCKED = "ERR_CONTRACT_LOCKED"
 class Uplink:
     def __init__(self, peers: Peers, roster: Roster, digest: Digest) -> None:
         self.digest = digest
+        self.on_change: list[Callable[[str], object]] = []
+        """None is called: the bootstrap node tells of a decision by an order to look."""
         self._peers = peers
         self._roster = roster
 
@@ -61,7 +64,7 @@ class Uplink:
         member = admitted(self._roster.members.get(id), id)
         check_owner(member, grant.name, is_admin(grant))
         if admission.session:
-            await self._roster.register(await self._roster.checked_session(member.certificate, admission.session))
+            await self._roster.keys.register(await self._roster.keys.checked(member.certificate, admission.session))
         return member
 
     async def unlock(self) -> None:

@@ -7,22 +7,24 @@ from contextlib import AsyncExitStack
 from prometheus_client import Counter
 from pydantic import BaseModel
 
-from roost_contracts.authority import Authority
-from roost_contracts.digests import Present, Sync, Synced
-from roost_contracts.peers import Done, Peers
-from roost_contracts.presence import Presence, Whereabouts
-from roost_contracts.roster import Roster
-from roost_contracts.settings import HubSettings
+from roost_contracts.hub.calls import Present, Sync, Synced
+from roost_contracts.hub.edges import Edges
+from roost_contracts.members.presence import Presence, Whereabouts
+from roost_contracts.node import Base
+from roost_contracts.peers import Done
 from roost_contracts.storage import now_ms
 from roost_domain.relay import identity
 from roost_domain.relay.identity import HUB
-from roost_domain.relay.nodes import BUCKETS, DigestHead, bucket_hash, bucket_of
+from roost_domain.relay.intents import DefinedIntent
+from roost_domain.relay.members import Member
+from roost_domain.relay.modules import NamedModule
+from roost_domain.relay.nodes import BUCKETS, DigestHead, EdgeNode, bucket_hash, bucket_of
 from roost_domain.tokens import ALL_ATESPACES, OPERATOR, TOKEN, Grant, TokenState
 from roost_platform.auth import token_hash
-from roost_platform.background import Background, Nudge
+from roost_platform.background import Nudge
 from roost_platform.feed import scan
 from roost_platform.repository import Repository
-from roost_platform.streams import Stream, announced
+from roost_platform.streams import announced
 
 _BYTES = Counter("roost_relay_digest_bytes", "Bytes of digests that edge nodes asked for and were sent.")
 ANSWER_BYTES = 2 * 2**20
@@ -33,27 +35,29 @@ EVERYWHERE = (ALL_ATESPACES,)
 
 
 class Directory:
-    def __init__(
-        self, authority: Authority, settings: HubSettings, peers: Peers, roster: Roster, presence: Presence
-    ) -> None:
-        self._authority = authority
-        self._settings = settings
-        self._peers = peers
-        self._roster = roster
+    def __init__(self, base: Base, edges: Edges, presence: Presence) -> None:
+        self._base = base
+        self._peers = base.peers
+        self._roster = base.roster
+        self._edges = edges
         self._presence = presence
         self._entries: list[dict[str, tuple[Sequence[str], str]]] = [{} for _ in range(BUCKETS)]
         self._texts: list[dict[tuple[str, ...], tuple[str, str]]] = [{} for _ in range(BUCKETS)]
         """Each bucket's text and hash, for each set of atespaces that a node serves."""
         self._whereabouts: dict[str, Whereabouts] = {}
         self._tokens: set[str] = set()
-        self._changed, self.look_around, self._token_changed = Nudge(), Nudge(), Nudge()
+        self._changed, self._look_around, self._token_changed = Nudge(), Nudge(), Nudge()
 
-    async def start(self, log: Stream, exits: AsyncExitStack, background: Background) -> None:
-        if token := self._settings.operator_token:
+    async def start(self, exits: AsyncExitStack) -> None:
+        log, background = self._base.storage.shared, self._base.background
+        self._follow_the_node()
+        self._base.links.on_change.append(lambda _: self._look_around())
+        self._peers.on_change.append(lambda *_: self._look_around())
+        if token := self._base.settings.operator_token:
             operator = TokenState(
                 grant=Grant(name=OPERATOR, roles=["admin"]), sha256=token_hash(token.get_secret_value())
             )
-            self.put(f"token/{OPERATOR}", EVERYWHERE, operator)
+            self._put(f"token/{OPERATOR}", EVERYWHERE, operator)
         tokens = Repository(log, TOKEN)
         await exits.enter_async_context(
             log.bus.listening(announced(f"{log.prefix}.token.>"), lambda _: self._token_changed())
@@ -70,7 +74,35 @@ class Directory:
         self._peers.answer("sync", Sync, self._sync)
         self._peers.answer("present", Present, self._present)
 
-    def put(self, key: str, atespaces: Sequence[str], value: BaseModel | None) -> None:
+    def _follow_the_node(self) -> None:
+        put, intents, modules = self._put, self._base.intents, self._base.modules
+
+        def member(each: Member) -> None:
+            put(f"member/{each.id}", [each.atespace], each)
+
+        def node(each: EdgeNode) -> None:
+            put(f"node/{each.name}", EVERYWHERE, each)
+
+        def intent(key: tuple[str, str], each: DefinedIntent | None) -> None:
+            put(f"intent/{'/'.join(key)}", key[:1], each)
+
+        def module(each: NamedModule) -> None:
+            put(f"module/{each.atespace}/{each.name}", [each.atespace], each)
+
+        self._roster.on_change.append(member)
+        self._edges.on_change.append(node)
+        intents.on_change.append(intent)
+        modules.on_change.append(module)
+        for each in self._roster.members.values():
+            member(each)
+        for edge in self._edges.nodes.values():
+            node(edge)
+        for key, defined in intents.defined.items():
+            intent(key, DefinedIntent(atespace=key[0], intent=defined))
+        for named in modules.named.values():
+            module(named)
+
+    def _put(self, key: str, atespaces: Sequence[str], value: BaseModel | None) -> None:
         bucket, entry = bucket_of(key), value and (tuple(atespaces), value.model_dump_json())
         if self._entries[bucket].get(key) != entry:
             self._entries[bucket].pop(key, None)
@@ -91,7 +123,7 @@ class Directory:
         return self._texts[index][scope]
 
     async def _sync(self, node: str, asked: Sync) -> Synced:
-        scope, now, settings = tuple(self._peers.scopes.get(node, ())), now_ms(), self._settings
+        scope, now, settings = tuple(self._peers.scopes.get(node, ())), now_ms(), self._base.settings
         buckets = [self._bucket(index, scope) for index in range(BUCKETS)]
         head = DigestHead(
             node=node,
@@ -104,7 +136,7 @@ class Directory:
         for index, (text, hash) in enumerate(buckets):
             if hash != asked.have[index] and size < ANSWER_BYTES:
                 sent[index], size = text, size + len(text)
-        answer = Synced(head=identity.sign(self._authority.key, "digest-head", head), buckets=sent)
+        answer = Synced(head=identity.sign(self._base.authority.key, "digest-head", head), buckets=sent)
         _BYTES.inc(len(asked.model_dump_json()) + len(answer.model_dump_json()))
         return answer
 
@@ -113,7 +145,7 @@ class Directory:
         self._presence.elsewhere |= {
             id: each for id, each in report.members.items() if id in members and members[id].node == node
         }
-        self.look_around()
+        self._look_around()
 
     async def _announce(self) -> None:
         await self._changed.wait(None)
@@ -122,11 +154,11 @@ class Directory:
             await self._peers.tell(node, "digest-changed", Done())
 
     async def _follow_presence(self) -> None:
-        await self.look_around.wait(_PRESENCE_SECONDS)
+        await self._look_around.wait(_PRESENCE_SECONDS)
         for member in self._roster.members.values() if len(self._peers.scopes) > 1 else ():
             if member.status == "admitted" and (now := self._presence.of(member)) != self._whereabouts.get(member.id):
                 self._whereabouts[member.id] = now
-                self.put(f"presence/{member.id}", [member.atespace], now)
+                self._put(f"presence/{member.id}", [member.atespace], now)
 
     async def _read_tokens(self, tokens: Repository[TokenState]) -> None:
         names = set(self._tokens)
@@ -136,4 +168,4 @@ class Directory:
         for name in names:
             state = (await tokens.load((name,))).state
             (self._tokens.add if state else self._tokens.discard)(name)
-            self.put(f"token/{name}", state.grant.atespaces if state else (), state)
+            self._put(f"token/{name}", state.grant.atespaces if state else (), state)

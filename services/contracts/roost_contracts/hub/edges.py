@@ -7,7 +7,7 @@ from base64 import urlsafe_b64decode
 from collections.abc import Callable
 from typing import Self
 
-from roost_contracts.authority import Authority
+from roost_contracts.members.authority import Authority
 from roost_contracts.peers import Peers
 from roost_contracts.settings import HubSettings
 from roost_contracts.storage import Storage, now_ms, uninterrupted
@@ -25,7 +25,7 @@ from roost_domain.relay.nodes import (
     NodeAdmission,
     Ticket,
 )
-from roost_platform.background import persistently
+from roost_platform.background import Background, persistently
 from roost_platform.relay.copies import COPY_PREFIX, KINDS
 from roost_platform.repository import Cause, Repository
 from roost_platform.streams import Stream, stream_of
@@ -101,7 +101,11 @@ class Edges:
         stream = stream_of(self._storage.shared.bus, "relay", node.name)
         return [] if node.is_revoked else [{"name": stream.name, "external": external}]
 
-    async def resume_copying(self, name: str) -> None:
+    def keep_copying(self, background: Background) -> None:
+        self._peers.on_change.append(lambda name, is_back: is_back and background.spawn(self._resume_copying(name)))
+        background.every(STALL_SECONDS, self._resume_stalled)
+
+    async def _resume_copying(self, name: str) -> None:
         """Left alone, JetStream backs off for up to minutes after a failure. It goes on from the last that it has."""
         async with self._sourcing:
             if name in self.nodes:
@@ -109,12 +113,12 @@ class Edges:
                 await persistently(lambda: copy.set_sources([]))
                 await persistently(lambda: copy.set_sources(self._sources(self.nodes[name])))
 
-    async def resume_stalled(self) -> None:
+    async def _resume_stalled(self) -> None:
         """One attempt can be lost, as when the link has only just come back."""
         for name in list(self.nodes):
             if self._peers.is_reachable(name) and not await self.copy_of(name).has_heard_sources(STALL_SECONDS):
                 logger.warning("the copying of node %s's records has stalled; starting it again", name)
-                await self.resume_copying(name)
+                await self._resume_copying(name)
 
     def copy_of(self, name: str) -> Stream:
         """It has the node's own subjects."""

@@ -1,12 +1,12 @@
 """Resource negotiation. Every node is both the arbiter of its own resources, and its agents' way to any arbiter."""
 
-from roost_contracts.links import Links
+from roost_contracts.members.roster import Roster
 from roost_contracts.peers import Peers
 from roost_contracts.resources.arbiter import Arbiter
 from roost_contracts.resources.front import Front
 from roost_contracts.resources.listeners import Listeners
-from roost_contracts.roster import Roster
 from roost_contracts.storage import Storage
+from roost_contracts.traffic.links import Links
 from roost_platform.background import Background
 
 

@@ -12,16 +12,16 @@ from pydantic import BaseModel
 
 from roost_contracts.peers import Peers
 from roost_contracts.resources.calls import Announce, Answers, Ask, Update, atespace_of
+from roost_contracts.storage import SERVICE
 from roost_domain.errors import RoostError, TimedOutError
 from roost_domain.relay.grants import Handover, Resource
 from roost_domain.relay.rnp import Request, Weights, judge
 from roost_domain.relay.rnp_line import Line
 from roost_domain.relay.rnp_messages import Claim, Release, ResourceAllocation, ResourceRequest, Status, refusing, split
 from roost_platform.background import Background, Nudge, persistently
-from roost_platform.repository import Cause, Repository
+from roost_platform.repository import Repository
 
 _TRAVEL_SECONDS = 0.1
-_SERVICE = Cause.service("contracts")
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ class Desk:
     async def _hand_over(self, handover: Handover) -> None:
         shared, line, before = self._shared, self.line, self.line.holder
         self.is_stored = True
-        outcome = await persistently(lambda: shared.log.execute(self.key, handover, _SERVICE))
+        outcome = await persistently(lambda: shared.log.execute(self.key, handover, SERVICE))
         line.settle(outcome.head.state or Resource(), time.monotonic())
         if holder := line.holder:
             await self._update(holder, self._status(holder))

@@ -4,11 +4,11 @@ from collections import Counter
 
 from pydantic import TypeAdapter, ValidationError
 
-from roost_contracts.links import Link, Links
+from roost_contracts.members.roster import Roster
 from roost_contracts.peers import Peers
 from roost_contracts.resources.calls import Act, Update, atespace_of
 from roost_contracts.resources.listeners import Listeners, packet
-from roost_contracts.roster import Roster
+from roost_contracts.traffic.links import Link, Links
 from roost_domain.errors import ForbiddenError, NotFoundError, RoostError
 from roost_domain.relay.envelope import DropError
 from roost_domain.relay.fragments import MTU

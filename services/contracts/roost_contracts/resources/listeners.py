@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from roost_contracts.links import Links
 from roost_contracts.peers import Peers
 from roost_contracts.resources.calls import MAX_RESOURCES, Announce, Answers, Ask, Interest, atespace_of
+from roost_contracts.traffic.links import Links
 from roost_domain.errors import ConflictError, ForbiddenError, RoostError
 from roost_domain.relay.link_pb2 import Packet
 from roost_domain.relay.rnp_messages import MAX_LISTENED, Answer, split

@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from roost_contracts.backend import Call, enter
-from roost_contracts.engine import Engine
+from roost_contracts.contracts.engine import Engine
 from roost_domain.errors import InvalidError
 from roost_domain.relay.intents import Intent
 from roost_domain.relay.resources import IntentView, ModuleView

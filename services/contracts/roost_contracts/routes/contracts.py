@@ -9,10 +9,10 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from roost_contracts.backend import Call, enter
-from roost_contracts.callers import TaskGrant
-from roost_contracts.digests import DecideCall
-from roost_contracts.engine import no_such_contract
-from roost_contracts.homes import Order
+from roost_contracts.contracts.engine import no_such_contract
+from roost_contracts.contracts.homes import Order
+from roost_contracts.hub.calls import DecideCall
+from roost_contracts.members.callers import TaskGrant
 from roost_contracts.node import Node
 from roost_contracts.peers import Done
 from roost_domain.errors import ConflictError, ForbiddenError, UnavailableError

@@ -6,7 +6,7 @@ from aiohttp import web
 from pydantic import Field
 
 from roost_contracts.backend import Call, enter
-from roost_contracts.callers import TaskGrant, is_admin
+from roost_contracts.members.callers import TaskGrant, is_admin
 from roost_contracts.node import Node
 from roost_domain.errors import ForbiddenError, InvalidError, NotFoundError
 from roost_domain.relay import identity, members
@@ -98,8 +98,9 @@ async def get_node(call: Call) -> web.Response:
 @routes.add("GET", "/v1/digest", role="read", answers={200: Content("A Digest, signed by the root.", Signed)})
 async def get_digest(call: Call) -> web.Response:
     """Get the signed digest of the members in every atespace that the token covers."""
-    node = await enter(call)
-    return answer_whole(node.roster.digest(call.grant, node.edges.nodes.values() if node.edges else ()))
+    signed = (await enter(call)).signed_members
+    assert signed is not None, "an edge node forwards this route"
+    return answer_whole(signed.digest(call.grant))
 
 
 @routes.add("GET", "/v1/members", role="read", answers={200: Content("By name.", Page[MemberView])})

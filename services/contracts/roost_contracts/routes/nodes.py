@@ -2,8 +2,9 @@
 
 from aiohttp import web
 
-from roost_contracts.backend import Call, NodeGrant, enter
+from roost_contracts.backend import Call, enter
 from roost_contracts.hub.edges import Edges
+from roost_contracts.members.callers import NodeGrant
 from roost_contracts.node import Node
 from roost_domain.errors import ForbiddenError, InvalidError
 from roost_domain.relay.nodes import EdgeNode, EdgeView, JoinAnswer, NodeAdmission, RevokeNode

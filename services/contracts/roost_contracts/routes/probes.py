@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from roost_contracts.backend import Call, enter
-from roost_contracts.probes import take_samples
+from roost_contracts.traffic.probes import take_samples
 from roost_domain.relay.latency import ProbeRequest, Samples
 from roost_platform.http.calls import answer_whole
 from roost_platform.http.routing import Content, Routes

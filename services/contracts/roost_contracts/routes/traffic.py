@@ -3,8 +3,8 @@
 from aiohttp import web
 
 from roost_contracts.backend import Call, enter
-from roost_contracts.conversation import Conversation
 from roost_contracts.storage import uninterrupted
+from roost_contracts.traffic.conversation import Conversation
 from roost_domain.errors import TooLargeError, UnavailableError
 from roost_domain.relay.envelope import MAX_ENVELOPE_BYTES, DropError
 from roost_domain.relay.fragments import MTU
@@ -42,7 +42,7 @@ async def post_envelope(call: Call) -> web.Response:
     except TooLargeError:
         node.drops.add(DropError("too_large", f"{call.principal} posted over {limit} bytes"))
     else:
-        if not await uninterrupted(node.intake.take(raw, call.grant)):
+        if (receipt := await uninterrupted(node.intake.take(raw, call.grant))) and receipt.busy:
             raise UnavailableError("the node has no room for it just now; send it again shortly", code="busy")
     return web.Response(status=204)
 

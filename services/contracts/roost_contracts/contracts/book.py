@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from roost_contracts.authority import Authority
-from roost_contracts.inbox import Office
-from roost_contracts.links import Link, Links
-from roost_contracts.live import Live
-from roost_contracts.sleepers import Sleepers
+from roost_contracts.contracts.live import Live
+from roost_contracts.members.authority import Authority
+from roost_contracts.members.sleepers import Sleepers
 from roost_contracts.storage import each_of
+from roost_contracts.traffic.inbox import Office
+from roost_contracts.traffic.links import Link, Links
 from roost_platform.background import persistently
 
 

@@ -2,17 +2,18 @@
 
 import time
 from functools import partial
+from typing import Self
 
-from roost_contracts.casting import Casting
+from roost_contracts.contracts.casting import Casting
 from roost_contracts.settings import NodeSettings
-from roost_contracts.sleepers import SERVICE
-from roost_contracts.storage import Storage
+from roost_contracts.storage import SERVICE, Storage
 from roost_domain.relay.breaker import (
     BREAKER,
     Breaker,
     BreakerClosed,
     BreakerOpened,
     BreakerView,
+    OpenBreaker,
     Policy,
     Switch,
     breaker_key,
@@ -23,7 +24,7 @@ from roost_domain.relay.intents import Intent, Pool
 from roost_domain.relay.matching import NoMatchError
 from roost_domain.relay.resources import ContractRequest
 from roost_platform.background import Background, Nudge, persistently
-from roost_platform.repository import Cause
+from roost_platform.repository import Cause, Repository
 
 MAX_BREAKERS = 4096
 _Key = tuple[str, str]
@@ -31,19 +32,22 @@ _Key = tuple[str, str]
 
 
 class Breakers:
-    def __init__(self) -> None:
-        self._known: dict[_Key, Breaker] = {}
+    def __init__(self, node: str, policy: Policy, log: Repository[OpenBreaker], stored: list[OpenBreaker]) -> None:
+        self._node = node
+        self._closed = Breaker(policy)
+        self._log = log
+        self._known = {(each.atespace, each.intent): self._closed.opened(time.monotonic()) for each in stored}
         """The least recently used comes first."""
         self._unsaved: dict[_Key, tuple[Switch, Cause]] = {}
         self._switched = Nudge()
 
-    async def start(self, storage: Storage, node: str, settings: NodeSettings, background: Background) -> None:
-        """Before the engine starts."""
-        self._node = node
-        self._closed = Breaker(Policy(settings.breaker_failure_rate, settings.breaker_window))
-        self._log, stored = await storage.load_all(BREAKER)
-        self._known = {(each.atespace, each.intent): self._closed.opened(time.monotonic()) for each in stored}
-        background.every(0, self._tend)
+    @classmethod
+    async def open(cls, storage: Storage, node: str, settings: NodeSettings, background: Background) -> Self:
+        breakers = cls(
+            node, Policy(settings.breaker_failure_rate, settings.breaker_window), *await storage.load_all(BREAKER)
+        )
+        background.every(0, breakers._tend)
+        return breakers
 
     def view(self, atespace: str, intent: str) -> BreakerView:
         return self._known.get((atespace, intent), self._closed).view(time.monotonic())

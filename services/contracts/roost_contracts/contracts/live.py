@@ -4,11 +4,11 @@ import asyncio
 import secrets
 from typing import Literal
 
-from roost_contracts.authority import Authority
-from roost_contracts.inbox import Inbox, Office
-from roost_contracts.links import Link, Links
-from roost_contracts.order import Order
+from roost_contracts.members.authority import Authority
 from roost_contracts.storage import now_ms
+from roost_contracts.traffic.inbox import Inbox, Office
+from roost_contracts.traffic.links import Link, Links
+from roost_contracts.traffic.order import Order
 from roost_domain.events import Record
 from roost_domain.relay import envelope
 from roost_domain.relay.contract import Contract

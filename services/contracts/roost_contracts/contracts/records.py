@@ -3,13 +3,14 @@
 import re
 from datetime import datetime
 
-from roost_contracts.engine import Engine, no_such_contract
-from roost_contracts.intake import message_event
+from roost_contracts.contracts.engine import Engine, no_such_contract
 from roost_contracts.storage import now_ms
+from roost_contracts.traffic.drops import ids_of
 from roost_domain.errors import InvalidError, UnavailableError
 from roost_domain.events import Event
 from roost_domain.relay import envelope
 from roost_domain.relay.contract import CONTRACT, MAX_RECORDS, Contract, home_of
+from roost_domain.relay.envelope import Parsed
 from roost_domain.relay.history import History, Seal, sealed_bytes
 from roost_domain.relay.identity import to_base64
 from roost_platform.commits import Commit
@@ -59,6 +60,14 @@ async def export(engine: Engine, contract: Contract, events: list[Event]) -> His
         records=[{"type": each.type} | each.data for each in events],
         seal=seal,
     )
+
+
+def message_event(message: Parsed, time: datetime) -> Event:
+    """A message as traces show it: without its payload."""
+    body = message.body
+    data = {"contract_id": body.contract_id, "to": body.receiver, "sequence": body.sequence, "bytes": len(body.payload)}
+    id, principal = body.token.nonce.hex(), f"agent:{body.sender}"
+    return Event(id=id, type="MessageSent", version=1, time=time, principal=principal, data=data, **ids_of(body))
 
 
 async def messages_of(frames: Stream, session_id: str, id: str, paging: Paging) -> Page[Event]:

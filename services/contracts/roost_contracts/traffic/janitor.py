@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from roost_contracts.engine import Engine
+from roost_contracts.contracts.engine import Engine
 
 _START_AT, _STOP_AT = 0.6, 0.4
 _LONGEST_REST = 60

@@ -9,10 +9,10 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from roost_contracts.drops import Drops
-from roost_contracts.links import Link
-from roost_contracts.roster import Roster
+from roost_contracts.members.roster import Roster
 from roost_contracts.storage import Storage
+from roost_contracts.traffic.drops import Drops
+from roost_contracts.traffic.links import Link
 from roost_domain.errors import UnavailableError
 from roost_domain.relay import envelope
 from roost_domain.relay.contract import Contract
@@ -99,7 +99,7 @@ class Inbox:
                 return False
             if len(self.waiting) >= MAX_WAITING or self._bytes >= MAX_WAITING_BYTES:
                 raise UnavailableError(f"the {self._role} has too many messages waiting")
-            await self._office.roster.keep_signer(key)
+            await self._office.roster.keys.keep_signer(key)
             self._is_unsure = True
             position = await self._frames.append(f"{self.prefix}.{sender}", message.raw, {_SAME: id})
             is_new, self._latest[sender] = position > self._last, id
@@ -202,7 +202,7 @@ class Inbox:
 
     async def _signer(self, message: Parsed) -> SessionKey:
         """While it waited, the role may have got a new party or tighter limits."""
-        key = await self._office.roster.session_key(message.body.key_id)
+        key = await self._office.roster.keys.find(message.body.key_id)
         if self._office.roster.is_revoked(key.fingerprint):
             raise DropError("revoked", "its sender was revoked while it waited")
         if self._link:

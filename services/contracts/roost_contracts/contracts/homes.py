@@ -5,13 +5,13 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Literal
 
-from roost_contracts import records
-from roost_contracts.engine import Engine, no_such_contract
-from roost_contracts.intake import Intake
+from roost_contracts.contracts import records
+from roost_contracts.contracts.engine import Engine, no_such_contract
+from roost_contracts.contracts.replicas import ContractRef, Replica
+from roost_contracts.contracts.reviews import question
 from roost_contracts.peers import Done, Peers
-from roost_contracts.replicas import ContractRef, Replica
-from roost_contracts.reviews import question
 from roost_contracts.storage import uninterrupted
+from roost_contracts.traffic.states import published
 from roost_domain.errors import InvalidError, NotFoundError, UnavailableError
 from roost_domain.events import Event, Record
 from roost_domain.relay.contract import Contract, Review, home_of
@@ -43,9 +43,8 @@ class _MessagesQuery(Record):
 
 
 class Homes:
-    def __init__(self, engine: Engine, intake: Intake, peers: Peers) -> None:
+    def __init__(self, engine: Engine, peers: Peers) -> None:
         self._engine = engine
-        self._intake = intake
         self._peers = peers
         self._storage = engine.office.storage
         peers.answer("contract", ContractRef, self._own)
@@ -153,7 +152,7 @@ class Homes:
             await uninterrupted(engine.tend(live))
 
     async def _states(self, peer: str, ref: ContractRef) -> SharedStates:
-        return SharedStates(items=await self._intake.published((await self._own(peer, ref)).contract))
+        return SharedStates(items=await published(self._storage.kept, (await self._own(peer, ref)).contract))
 
     async def _history(self, peer: str, ref: ContractRef) -> History:
         if self._peers.name == HUB and home_of(ref.id) != HUB:

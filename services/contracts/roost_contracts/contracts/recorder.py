@@ -3,8 +3,8 @@
 import asyncio
 from datetime import datetime
 
-from roost_contracts.authority import Authority
-from roost_contracts.modules import Modules
+from roost_contracts.catalog.modules import Modules
+from roost_contracts.members.authority import Authority
 from roost_contracts.storage import Storage
 from roost_domain.errors import UnavailableError
 from roost_domain.events import Fact

@@ -7,8 +7,7 @@ from typing import Protocol
 
 from nats.aio.msg import Msg
 
-from roost_contracts.sleepers import SERVICE
-from roost_contracts.storage import now_ms
+from roost_contracts.storage import SERVICE, now_ms
 from roost_domain.approvals.commands import Ask, Decide, Question, Withdraw, expire
 from roost_domain.approvals.state import APPROVAL, Approval, AskerRef
 from roost_domain.events import Fact
@@ -28,6 +27,9 @@ def question(contract: Contract, review: Review) -> Question:
 
 
 class Reviews(Protocol):
+    on_change: list[Callable[[str], object]]
+    """Each hears an approval's id."""
+
     async def look(self, contract: Contract, review: Review, cause: Cause) -> tuple[Json, Cause] | None: ...
 
     async def withdraw(self, contract: Contract, review: Review, cause: Cause) -> None: ...
@@ -38,7 +40,6 @@ class LogReviews:
 
     def __init__(self, log: Stream) -> None:
         self.on_change: list[Callable[[str], object]] = []
-        """Each hears an approval's id."""
         self._approvals = Repository(log, APPROVAL)
 
     async def start(self, exits: AsyncExitStack) -> None:

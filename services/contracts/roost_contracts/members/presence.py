@@ -1,8 +1,8 @@
 """Whether a member can be asked just now. Each node knows that of its own members, and the digest carries the rest."""
 
-from roost_contracts.links import Links
+from roost_contracts.members.sleepers import Sleepers
 from roost_contracts.peers import Peers
-from roost_contracts.sleepers import Sleepers
+from roost_contracts.traffic.links import Links
 from roost_domain.events import Record
 from roost_domain.relay.identity import HUB
 from roost_domain.relay.members import Member

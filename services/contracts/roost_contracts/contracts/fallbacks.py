@@ -8,16 +8,14 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
 
-from roost_contracts.book import Book
-from roost_contracts.links import Links
-from roost_contracts.live import Live
-from roost_contracts.modules import Modules
+from roost_contracts.catalog.modules import Modules
+from roost_contracts.contracts.book import Book
+from roost_contracts.contracts.engine import Engine
+from roost_contracts.contracts.live import Live
+from roost_contracts.members.presence import Presence
 from roost_contracts.peers import Peers
-from roost_contracts.presence import Presence
-from roost_contracts.sleepers import SERVICE
-from roost_contracts.storage import now_ms
+from roost_contracts.storage import SERVICE, now_ms
 from roost_domain.errors import RoostError
 from roost_domain.events import Fact
 from roost_domain.relay import fallback
@@ -37,16 +35,12 @@ _MAX_UNLOGGED = 64
 
 
 class Fallbacks:
-    def __init__(
-        self, book: Book, links: Links, peers: Peers, presence: Presence, modules: Modules, silence: float
-    ) -> None:
-        self.on_silence: list[Callable[[Live], object]] = []
-        """Each hears, about once a second, of a contract in which a party is silent."""
-        self._book = book
-        self._links = links
+    def __init__(self, engine: Engine, peers: Peers, presence: Presence, silence: float) -> None:
+        self._engine = engine
+        self._book = book = engine.book
+        self._links = book.links
         self._peers = peers
         self._presence = presence
-        self._modules = modules
         self._silence = silence
         self._log = Repository(book.office.storage.own, FALLBACK)
         self._guards: dict[str, _Guard] = {}
@@ -60,7 +54,7 @@ class Fallbacks:
         if self._book.live.get(contract.id) is not live:
             self._guards.pop(contract.id, None)
         elif contract.proposal.fallback_module and contract.established_at and contract.id not in self._guards:
-            self._guards[contract.id] = _Guard(live, self._book, self._modules, self._log)
+            self._guards[contract.id] = _Guard(live, self._book, self._engine.modules, self._log)
 
     def _is_silent(self, party: Party, is_engaged: bool) -> bool:
         """A release takes word from each party, so a node's restart does not bring one."""
@@ -100,8 +94,8 @@ class Fallbacks:
                 if (role in quiet and role in contract.consenting) or (contract.is_out(role) and not is_settled)
             ]
             guard.check(list(contract.parties) if self._book.office.is_stopped() else live.silent)
-            for hear in self.on_silence if live.silent and is_telling else ():
-                hear(live)
+            if live.silent and is_telling:  # About once a second, its home looks for a substitute.
+                self._engine.tend_soon(live)
         news = {node: sorted(members) for node, members in silent_for.items() if members}
         if news != self._peers.silent_for and all(map(self._can_speak_of, self._guards.values())):
             self._peers.silent_for = news

@@ -1,11 +1,8 @@
-"""What passes between the bootstrap node and an edge node to keep that one's digest.
-
-An entry's key is its kind and a name: `member/`, `presence/`, `node/`, `token/`, `intent/` or `module/`.
-"""
+"""What edge nodes ask of the bootstrap node, and its answers."""
 
 from pydantic import Field
 
-from roost_contracts.presence import Whereabouts
+from roost_contracts.members.presence import Whereabouts
 from roost_domain.events import Record
 from roost_domain.relay.contract import Contract, Review
 from roost_domain.relay.identity import Signed
@@ -23,7 +20,10 @@ class Sync(Record):
 class Synced(Record):
     head: Signed
     buckets: dict[int, str]
-    """Some or all of those that differ. Each is a JSON object of entries."""
+    """Some or all of those that differ. Each is a JSON object of entries.
+
+    An entry's key is its kind and a name: `member/`, `presence/`, `node/`, `token/`, `intent/` or `module/`.
+    """
 
 
 class Present(Record):

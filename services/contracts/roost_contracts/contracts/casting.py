@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from roost_contracts.presence import Presence
-from roost_contracts.roster import Roster
+from roost_contracts.members.presence import Presence
+from roost_contracts.members.roster import Roster
 from roost_domain.relay import matching
 from roost_domain.relay.capabilities import Capability
 from roost_domain.relay.contract import Contract, Party

@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import Literal
 from weakref import WeakValueDictionary
 
-from roost_contracts.book import Book
-from roost_contracts.live import Live
-from roost_contracts.modules import Modules
+from roost_contracts.catalog.modules import Modules
+from roost_contracts.contracts.book import Book
+from roost_contracts.contracts.live import Live
 from roost_contracts.peers import Done, Peers
 from roost_contracts.storage import each_of
 from roost_domain.errors import ForbiddenError, NotFoundError, RoostError, UnavailableError

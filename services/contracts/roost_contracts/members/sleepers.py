@@ -8,19 +8,19 @@ from contextlib import AsyncExitStack
 from aiohttp import WSCloseCode
 from nats.aio.msg import Msg
 
-from roost_contracts.links import Links
-from roost_contracts.roster import Roster
+from roost_contracts.members.roster import Roster
+from roost_contracts.storage import SERVICE
+from roost_contracts.traffic.links import Links
 from roost_domain.errors import RoostError
 from roost_domain.relay.members import Leave, Member
 from roost_domain.tasks.commands import callable_task
 from roost_platform.background import Background, Nudge
-from roost_platform.repository import Cause, Origin
+from roost_platform.repository import Origin
 from roost_platform.streams import announced
 from roost_platform.tasks.reach import Reach
 from roost_platform.tasks.tunnel import METADATA_PORT, Target
 
 logger = logging.getLogger(__name__)
-SERVICE = Cause.service("contracts")
 _SWEEP_SECONDS = 60
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60
 

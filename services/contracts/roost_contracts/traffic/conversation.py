@@ -3,20 +3,17 @@
 import asyncio
 import secrets
 import time
-from contextlib import suppress
 
 from aiohttp import web
 
-from roost_contracts.callers import TaskGrant
-from roost_contracts.intake import may_speak_for
-from roost_contracts.links import SILENT_SECONDS, Link, LinkClosedError
+from roost_contracts.members.callers import TaskGrant, may_speak_for
 from roost_contracts.node import Node
 from roost_contracts.storage import now_ms
+from roost_contracts.traffic.links import SILENT_SECONDS, Link, LinkClosedError
 from roost_domain.errors import UnavailableError
-from roost_domain.relay import envelope
 from roost_domain.relay.envelope import DropError
 from roost_domain.relay.fragments import RESET
-from roost_domain.relay.link_pb2 import Packet, Receipt, Welcome
+from roost_domain.relay.link_pb2 import Packet, Welcome
 from roost_domain.tokens import Grant
 from roost_platform.concurrency import alongside
 
@@ -53,7 +50,7 @@ class Conversation:
         node, link, challenge = self._node, self._link, secrets.token_bytes(32)
         link.send(Packet(welcome=Welcome(challenge=challenge, fragmentation=node.settings.enable_fragmentation)))
         hello = (await link.receive(SILENT_SECONDS)).hello
-        key = await node.roster.session_key(hello.key_id)
+        key = await node.roster.keys.find(hello.key_id)
         if not (key.has_signed("link", challenge, hello.signature) and key.is_valid_at(now_ms())):
             raise DropError("forged", "a link's hello is not signed by a current session key")
         if not may_speak_for(self._grant, node.roster.holder_of(key), node.peers.name):
@@ -82,12 +79,8 @@ class Conversation:
 
     async def _take(self, raw: bytes) -> None:
         try:
-            parsed = None
-            with suppress(DropError):
-                parsed = envelope.parse(raw)
-            is_done = await self._node.intake.take(parsed or raw, self._grant, self._link.member)
-            if parsed:
-                self._link.send(Packet(receipt=Receipt(nonce=parsed.body.token.nonce, busy=not is_done)))
+            if receipt := await self._node.intake.take(raw, self._grant, self._link.member):
+                self._link.send(Packet(receipt=receipt))
         except Exception:
             self._link.close(1011, "the node failed; its log says why")
             raise

@@ -3,12 +3,11 @@
 The sender gets its receipt only once that node has answered, so nothing is lost in between. That node checks it anew.
 """
 
-from collections.abc import Awaitable, Callable
-
-from roost_contracts.book import Book
-from roost_contracts.live import Live
+from roost_contracts.contracts.book import Book
+from roost_contracts.contracts.live import Live
 from roost_contracts.peers import Peers
 from roost_contracts.storage import now_ms
+from roost_contracts.traffic.destination import Destination, destination_of
 from roost_domain.errors import ForbiddenError, InvalidError, UnavailableError
 from roost_domain.events import Record
 from roost_domain.relay import envelope
@@ -29,21 +28,12 @@ class _Taken(Record):
     needs_credential: bool = False
 
 
-class _Backlog(Record):
-    id: str
-    but: str
-    count: int = 0
-
-
 class Handover:
-    def __init__(
-        self, book: Book, peers: Peers, act: Callable[[Live, str, Parsed, SessionKey], Awaitable[None]]
-    ) -> None:
+    def __init__(self, book: Book, peers: Peers, destination: Destination) -> None:
         self._book = book
         self._peers = peers
-        self._act = act
+        self._destination = destination
         peers.answer("envelope", _Handed, self._receive)
-        peers.answer("backlog", _Backlog, self._count)
 
     async def send(self, node: str, live: Live, message: Parsed, key: SessionKey) -> None:
         handed = _Handed(envelope=to_base64(message.raw), length=live.contract.length)
@@ -55,39 +45,16 @@ class Handover:
         except (ForbiddenError, InvalidError) as error:
             raise UnavailableError(f"node {node} refuses it: {error}") from None
 
-    async def backlog(self, live: Live, but: str) -> int:
-        """How many messages wait for the other roles, on any node. One out of reach counts as having one."""
-        count = 0
-        for node in sorted(live.contract.nodes) * 2:  # Twice, since a message can move on while they are asked.
-            try:
-                count += (
-                    await self._peers.call(node, "backlog", _Backlog(id=live.contract.id, but=but), _Backlog)
-                ).count
-            except UnavailableError:
-                count += 1
-        return count
-
-    async def _count(self, peer: str, asked: _Backlog) -> _Backlog:
-        live = self._book.live.get(asked.id)
-        if live is None or peer != home_of(asked.id):
-            return asked
-        waiting = (
-            len(each.waiting)
-            for role, each in live.inboxes.items()
-            if role != asked.but and live.contract.has_agreed(role)
-        )
-        return asked.model_copy(update={"count": sum(waiting)})
-
     async def _receive(self, peer: str, handed: _Handed) -> _Taken:
         office, message = self._book.office, None
         try:
             message = envelope.parse(from_base64(handed.envelope))
             try:
-                key = await office.roster.session_key(message.body.key_id)
+                key = await office.roster.keys.find(message.body.key_id)
             except DropError:
                 if handed.credential is None:
                     return _Taken(needs_credential=True)
-                key = office.roster.learn(handed.credential, message.body.key_id)
+                key = office.roster.keys.learn(handed.credential, message.body.key_id)
             await self._take(peer, message, key, handed.length)
         except DropError as error:
             office.drops.add(error, message.body if message else None)
@@ -108,4 +75,6 @@ class Handover:
         role = role_of_sender(live.contract, message, key)
         if live.contract.parties[role].node != peer:
             raise DropError("wrong_sender", f"it came from node {peer}, which is not its sender's")
-        await self._act(live, role, message, key)
+        if destination_of(live.contract, role, message) != self._peers.name or self._book.office.is_stopped():
+            raise UnavailableError("it is for another node now, or this one is cut off")
+        await self._destination.take(live, role, message, key)

@@ -14,17 +14,16 @@ from dataclasses import dataclass, field
 
 from prometheus_client import Counter, Gauge
 
-from roost_contracts.authority import Authority
-from roost_contracts.book import Book
-from roost_contracts.breakers import Breakers
-from roost_contracts.casting import Casting
-from roost_contracts.intents import Intents
-from roost_contracts.live import Live
-from roost_contracts.modules import Modules
-from roost_contracts.recorder import Recorder
-from roost_contracts.reviews import Reviews
-from roost_contracts.sleepers import SERVICE
-from roost_contracts.storage import each_of, now_ms, uninterrupted
+from roost_contracts.catalog.intents import Intents
+from roost_contracts.catalog.modules import Modules
+from roost_contracts.contracts.book import Book
+from roost_contracts.contracts.breakers import Breakers
+from roost_contracts.contracts.casting import Casting
+from roost_contracts.contracts.live import Live
+from roost_contracts.contracts.recorder import Recorder
+from roost_contracts.contracts.reviews import Reviews
+from roost_contracts.members.authority import Authority
+from roost_contracts.storage import SERVICE, each_of, now_ms, uninterrupted
 from roost_domain.errors import ConflictError, InvalidError, NotFoundError, UnavailableError
 from roost_domain.relay.abi import ModuleError
 from roost_domain.relay.contract import NEGOTIATING, Contract, Proposal, contract_id, home_of
@@ -56,9 +55,9 @@ class Engine:
     intents: Intents
     modules: Modules
     casting: Casting
+    breakers: Breakers
     reviews: Reviews
     is_cut_off: Callable[[], bool]
-    breakers: Breakers = field(default_factory=Breakers)
     _by_approval: dict[str, Live] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -68,6 +67,7 @@ class Engine:
 
     async def start(self) -> None:
         self.office.roster.on_change.append(self._member_changed)
+        self.reviews.on_change.append(self._approval_changed)
         await each_of([self._restore(id) for id in await self._recorder.open_contracts()])
         _OPEN.set_function(lambda: len(self.live))
 
@@ -191,7 +191,7 @@ class Engine:
         async with live.lock:
             await self._tend(live)
 
-    def approval_changed(self, id: str) -> None:
+    def _approval_changed(self, id: str) -> None:
         if live := self._by_approval.get(id):
             self.tend_soon(live)
 

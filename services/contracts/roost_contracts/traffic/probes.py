@@ -7,9 +7,9 @@ import time
 
 from pydantic import Field, ValidationError
 
-from roost_contracts.engine import Engine, no_such_contract
-from roost_contracts.links import Link
+from roost_contracts.contracts.engine import Engine, no_such_contract
 from roost_contracts.peers import Peers
+from roost_contracts.traffic.links import Link
 from roost_domain.errors import ConflictError, UnavailableError
 from roost_domain.events import Record
 from roost_domain.relay import latency

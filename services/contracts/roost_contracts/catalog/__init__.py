@@ -1,0 +1,1 @@
+"""What a proposal can name: intents and modules."""

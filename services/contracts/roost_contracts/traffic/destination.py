@@ -1,0 +1,96 @@
+"""Which node an authenticated envelope is for, and what that node does with it."""
+
+import logging
+from datetime import UTC, datetime
+
+from prometheus_client import Counter
+
+from roost_contracts.contracts.engine import Engine
+from roost_contracts.contracts.live import Live
+from roost_contracts.contracts.records import message_event
+from roost_contracts.peers import Peers
+from roost_contracts.traffic import states
+from roost_contracts.traffic.completion import Backlogs, hold_back
+from roost_contracts.traffic.drops import ids_of
+from roost_domain.errors import ConflictError
+from roost_domain.relay import link_pb2
+from roost_domain.relay.contract import Contract
+from roost_domain.relay.envelope import DropError, Parsed
+from roost_domain.relay.identity import SessionKey
+from roost_domain.relay.judging import input_from
+from roost_domain.relay.traffic import check_message
+from roost_domain.relay.values import Json
+from roost_platform import telemetry
+from roost_platform.repository import Cause, Origin, span_attributes
+
+logger = logging.getLogger(__name__)
+_MESSAGES = Counter("roost_relay_messages", "Messages that were stored for a party.")
+
+
+def destination_of(contract: Contract, role: str, message: Parsed) -> str:
+    """Data is stored at its receiver's node, and is dropped here if that may not have it. All else goes to the home."""
+    if message.body.kind != link_pb2.DATA:
+        return contract.home
+    check_message(contract, role, message)
+    return contract.parties[message.body.receiver].node
+
+
+class Destination:
+    def __init__(self, engine: Engine, peers: Peers) -> None:
+        self._engine = engine
+        self._kept = engine.office.storage.kept
+        self._backlogs = Backlogs(engine.book, peers)
+
+    async def take(self, live: Live, role: str, message: Parsed, key: SessionKey) -> None:
+        """Straight after `destination_of` has named this node. `role` is the sender's."""
+        match message.body.kind:
+            case link_pb2.DATA:
+                await self._pass_on(live, role, message, key)
+            case link_pb2.INPUT:
+                await self._step(live, role, message, key)
+            case link_pb2.STATE:
+                await states.publish(self._kept, live, role, message, key)
+            case _:
+                raise DropError("malformed", "only a node sends notices")
+
+    async def _pass_on(self, live: Live, role: str, message: Parsed, key: SessionKey) -> None:
+        body = message.body
+        is_new = await live.inboxes[body.receiver].put(message, key)
+        self._engine.book.wake(live.contract.parties[body.receiver].member)
+        if not is_new:
+            raise DropError("replayed", "a message with its span_id is stored already")
+        _MESSAGES.inc()
+        if logger.isEnabledFor(logging.DEBUG):
+            with telemetry.logging_with(**ids_of(body)):
+                logger.debug("contract %s: a message from the %s to the %s", body.contract_id, role, body.receiver)
+        event = message_event(message, datetime.now(UTC))
+        if telemetry.is_exporting():
+            attributes = span_attributes(event, "contract", body.contract_id)
+            telemetry.export_message(event.type, event.session_id, event.span_id, event.causality_id, attributes)
+        await self._kept.bus.announce(f"roost.session.{event.session_id}", event.model_dump_json().encode())
+
+    async def _step(self, live: Live, role: str, message: Parsed, key: SessionKey) -> None:
+        body = message.body
+        left = await self._backlogs.count(live.contract, role) if message.payload().get("type") == "complete" else 0
+
+        def make(contract: Contract, now: int) -> Json:
+            if live.last_inputs.get(body.sender) == body.span_id:
+                raise DropError("replayed", "an input with its span_id has been taken")
+            message.check_time(key, now)  # At the time that the record will give.
+            given = input_from(contract, message, key, now)
+            if given["type"] == "complete":
+                hold_back(live, role, left)
+            if given["type"] == "error":  # Whatever the module makes of it, the party starts again at what failed.
+                live.inboxes[role].connect(None)
+            return given
+
+        origin = Origin(body.session_id.hex(), body.causality_id.hex()) if body.causality_id else None
+        try:
+            await self._engine.step(
+                body.contract_id, make, Cause(f"agent:{body.sender}", False, origin), (message, key)
+            )
+            live.last_inputs[body.sender] = body.span_id if not live.is_local(role) else b""
+        except ConflictError as error:
+            raise DropError(
+                "session_ended" if error.code == "contract_ended" else "refused", error.message[:200]
+            ) from None
