@@ -36,7 +36,11 @@ def reaching_nats() -> Iterator[None]:
     try:
         yield
     except nats.errors.Error as error:
-        raise UnavailableError(f"NATS did not answer ({error}); try again shortly") from error
+        raise _unanswered(error) from error
+
+
+def _unanswered(error: nats.errors.Error) -> UnavailableError:
+    return UnavailableError(f"NATS did not answer ({error}); try again shortly")
 
 
 def refusal_to_json(error: RoostError) -> dict[str, str | int]:
@@ -100,8 +104,10 @@ class Bus:
         # Queued during an outage, a request would be carried out long after its caller gave up.
         if not self.nats.is_connected:
             raise UnavailableError("NATS is not connected; try again shortly")
-        with reaching_nats():
-            return await self.nats.request(subject, payload, timeout, headers=headers)
+        try:
+            return await self.nats.ask(subject, payload, headers, timeout)
+        except nats.errors.Error as error:
+            raise _unanswered(error) from error
 
     async def announce(self, subject: str, payload: bytes, headers: dict[str, str] | None = None) -> None:
         """Tell whoever listens. Nothing may depend on its arrival."""
@@ -111,11 +117,8 @@ class Bus:
 
     @asynccontextmanager
     async def listening(self, subject: str, hear: Callable[[Msg], object]) -> AsyncIterator[None]:
-        async def deliver(message: Msg) -> None:
-            hear(message)
-
         with reaching_nats():
-            subscription = await self.nats.subscribe(subject, cb=deliver)
+            subscription = await self.nats.listen(subject, hear)
         try:
             yield
         finally:

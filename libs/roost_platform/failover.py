@@ -3,12 +3,12 @@
 import logging
 import time
 
-from nats.aio.client import Client
+from roost_platform.wire import QuickClient
 
 logger = logging.getLogger(__name__)
 
 
-class Connection(Client):
+class Connection(QuickClient):
     _trusted_at = 0.0
 
     def trust(self) -> None:

@@ -108,6 +108,10 @@ class Lease:
     def valid(self) -> bool:
         return _now() < self._until
 
+    def check(self) -> None:
+        if not self.valid:
+            raise UnavailableError("the worker has lost touch with Roost; try again shortly")
+
     async def acquire(self) -> None:
         """Take the lease, keeping alive what earlier processes in the same home still hold."""
         self._sequence, found = await self._leases.read(self._name)

@@ -4,10 +4,12 @@ import hmac
 import os
 import re
 from pathlib import Path
+from typing import TypeVar
 
-from pydantic import ByteSize, Field, FilePath, SecretStr, ValidationInfo, field_validator
+from pydantic import ByteSize, Field, FilePath, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+T = TypeVar("T", bound=BaseSettings)
 DEFAULT_WORKER_DIR = Path("/var/lib/roost/worker")
 
 
@@ -23,6 +25,15 @@ def default_cache_dir() -> Path:
     if os.geteuid() == 0:
         return Path("/var/cache/roost")
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "roost"
+
+
+def read_settings(kind: type[T], manual: str = "operations") -> T:
+    """Exits if a variable has a bad value. `manual` is the page of docs/ that lists them."""
+    try:
+        return kind()
+    except ValidationError as error:
+        faults = "; ".join(f"ROOST_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
+        raise SystemExit(f"Error: {faults}. docs/{manual}.md lists the settings.") from None
 
 
 class Settings(BaseSettings):

@@ -12,13 +12,12 @@ from typing import Generic, TypeVar
 import prometheus_client
 import uvloop
 from aiohttp import web
-from pydantic import ValidationError
 
 from roost_platform import telemetry, tls
 from roost_platform.background import Background, cancel
 from roost_platform.bus import Bus
 from roost_platform.commits import open_log
-from roost_platform.settings import Settings
+from roost_platform.settings import Settings, read_settings
 from roost_platform.streams import Stream
 
 logger = logging.getLogger(__name__)
@@ -40,11 +39,7 @@ class Service(Generic[C_co]):
 
 def run(name: str, settings_type: type[C], start: Callable[[Service[C]], Awaitable[None]]) -> None:
     """Run a service until SIGTERM. It is ready once `start` returns."""
-    try:
-        settings = settings_type()
-    except ValidationError as error:
-        faults = "; ".join(f"ROOST_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
-        raise SystemExit(f"Error: {faults}. docs/operations.md lists the settings.") from None
+    settings = read_settings(settings_type)
     tls.for_calling(settings)  # Bad files are refused before anything starts.
     telemetry.start(name, settings.log_level)
     if refusal := uvloop.run(_serve(name, settings, start)):

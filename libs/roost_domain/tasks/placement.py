@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from roost_domain.events import Record
 from roost_domain.tasks.facts import Holder
-from roost_domain.tasks.spec import Resources, TaskSpec
+from roost_domain.tasks.spec import TaskSpec
 from roost_domain.tasks.state import TaskState
 
 
@@ -56,7 +56,8 @@ class WorkerReport(Record):
         return spec.worker_selector.items() <= self.labels.items()
 
     def fits(self, spec: TaskSpec) -> bool:
-        wanted = spec.resources or Resources()
+        if (wanted := spec.resources) is None:
+            return self.free_millicores >= 0 and self.free_memory >= 0
         return wanted.requested_millicores <= self.free_millicores and wanted.requested_memory <= self.free_memory
 
 

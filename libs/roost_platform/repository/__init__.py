@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache, lru_cache
 from typing import Generic
 
 from opentelemetry.trace import Span, StatusCode
@@ -30,6 +31,7 @@ __all__ = ["RECHECK_SECONDS", "Cause", "Head", "Key", "Origin", "Outcome", "Repo
 
 logger = logging.getLogger(__name__)
 _EVENTS = Counter("roost_events_appended", "Events appended to the log.", ["type"])
+_events_of = cache(_EVENTS.labels)
 _CONFLICTS = Counter("roost_append_conflicts", "Appends that lost to another writer and were decided again.")
 
 SAVE_STATE_EVERY = 24
@@ -130,10 +132,7 @@ class Repository(Generic[S]):
                     await changed.wait(RECHECK_SECONDS)
 
     def _filter(self, key: Key) -> str:
-        try:
-            return ".".join((self.log.prefix, self._aggregate.kind, *map(check_name, key), "*"))
-        except ValueError as error:
-            raise InvalidError(str(error)) from None
+        return _filter(self.log.prefix, self._aggregate.kind, key)
 
     async def _commit(
         self, key: Key, head: Head[S], facts: Sequence[Fact], cause: Cause, now: datetime
@@ -205,7 +204,7 @@ class Repository(Generic[S]):
             ids = {"session_id": event.session_id, "span_id": event.span_id, "causality_id": event.causality_id}
             with telemetry.logging_with(**ids, principal=event.principal):
                 logger.log(self._log_level, "%s %s: %s", self._aggregate.kind, "/".join(key), event.type)
-        _EVENTS.labels(event.type).inc()
+        _events_of(event.type).inc()
         if span.is_recording():
             span.set_attributes(span_attributes(event, self._aggregate.kind, "/".join(key)))
             if is_failure(event):
@@ -213,6 +212,14 @@ class Repository(Generic[S]):
             span.end()
         parent = {"traceparent": telemetry.traceparent(span)}
         await self.log.bus.announce(f"roost.session.{event.session_id}", event.as_bytes(), parent)
+
+
+@lru_cache(maxsize=1024)
+def _filter(prefix: str, kind: str, key: Key) -> str:
+    try:
+        return ".".join((prefix, kind, *map(check_name, key), "*"))
+    except ValueError as error:
+        raise InvalidError(str(error)) from None
 
 
 def _is_purged(head: Head[S], last: Message | None) -> bool:

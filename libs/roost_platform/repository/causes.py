@@ -76,10 +76,11 @@ def make_events(
     else:  # A task may serve requests for ever, so each wake stays in its request's trace.
         spans = telemetry.event_spans(tree, telemetry.traceparent(), None if latest and kind == "task" else session)
     events: list[Event] = []
+    ids = secrets.token_hex(12 * len(facts))
     for fact, span, (_, above) in zip(facts, spans, tree, strict=True):
         events.append(
             Event(
-                id=secrets.token_hex(12),
+                id=ids[24 * len(events) :][:24],
                 type=type(fact).__name__,
                 version=fact.version,
                 time=now,

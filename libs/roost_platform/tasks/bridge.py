@@ -5,18 +5,16 @@ So the bytes travel in frames, and an empty frame is the orderly end.
 """
 
 import asyncio
-import select
 import socket
-import struct
 from contextlib import suppress
 
 from roost_platform import frames
 from roost_platform.background import cancel
+from roost_platform.sockets import is_hung_up, reset
 
 _READ_BYTES = 256 * 1024
 _LOOK_SECONDS = 1
 _FLUSH_SECONDS = 5
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _bridges: set[asyncio.Task[None]] = set()  # The loop holds tasks only weakly.
 
 
@@ -27,12 +25,6 @@ def bridged(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> socke
     _bridges.add(task)
     task.add_done_callback(_bridges.discard)
     return theirs
-
-
-def is_hung_up(sock: socket.socket) -> bool:
-    poll = select.poll()
-    poll.register(sock, select.POLLHUP)
-    return bool(poll.poll(0))
 
 
 async def _carry(plain: socket.socket, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -56,9 +48,7 @@ async def _carry(plain: socket.socket, reader: asyncio.StreamReader, writer: asy
         async with asyncio.timeout(_FLUSH_SECONDS):
             await writer.wait_closed()
     except OSError:  # Also TimeoutError.
-        with suppress(OSError, AttributeError):
-            writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
-        writer.transport.abort()
+        reset(writer)
 
 
 async def _send(plain: socket.socket, writer: asyncio.StreamWriter) -> None:

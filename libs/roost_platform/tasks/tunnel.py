@@ -18,7 +18,8 @@ from typing import Any
 from roost_domain.errors import UnavailableError, error_for
 from roost_domain.events import Record
 from roost_platform import frames
-from roost_platform.tasks.bridge import bridged, is_hung_up
+from roost_platform.sockets import is_hung_up, keep_alive
+from roost_platform.tasks.bridge import bridged
 from roost_platform.tls import PEER_NAME
 
 KEY_PURPOSE = "tunnel"
@@ -62,14 +63,6 @@ class Tunnel:
 
 def moved(why: str) -> UnavailableError:
     return UnavailableError(why, code=MOVED)
-
-
-def keep_alive(sock: socket.socket, idle: int = 10, interval: int = 5, probes: int = 4) -> socket.socket:
-    """A machine that vanishes closes nothing, and its request would wait, or keep its actor awake, for ever."""
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in ((socket.TCP_KEEPIDLE, idle), (socket.TCP_KEEPINTVL, interval), (socket.TCP_KEEPCNT, probes)):
-        sock.setsockopt(socket.IPPROTO_TCP, option, value)
-    return sock
 
 
 async def _connect(address: str, tls: ssl.SSLContext | None) -> Tunnel:

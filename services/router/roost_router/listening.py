@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 from typing import Self
 
 from roost_domain.errors import TimedOutError, UnavailableError
-from roost_platform.tasks.tunnel import Tunnel, keep_alive
+from roost_platform.sockets import keep_alive
+from roost_platform.tasks.tunnel import Tunnel
 from roost_router.access import Call
 
 OpenTunnel = Callable[[Call], Awaitable[Tunnel]]

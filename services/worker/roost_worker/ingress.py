@@ -1,8 +1,6 @@
 """The worker's end of a tunnel: it checks the caller and the epoch, waits for the actor, and passes bytes."""
 
 import asyncio
-import socket
-import struct
 from contextlib import suppress
 
 from opentelemetry.trace import SpanKind
@@ -12,6 +10,7 @@ from roost_domain.tasks.state import TaskState
 from roost_platform import frames, telemetry
 from roost_platform.background import cancel
 from roost_platform.bus import refusal_to_json
+from roost_platform.sockets import reset, reset_on_close
 from roost_platform.tasks.tunnel import KEY_PURPOSE, Target, Tunnel, TunnelRequest, accept_tunnel, moved
 from roost_worker import runner
 from roost_worker.actor import Actor
@@ -20,7 +19,6 @@ from roost_worker.slots import Slots
 
 _BEAT_SECONDS = 1
 _READ_BYTES = 256 * 1024
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 def _authorise(state: TaskState, operation: str | None) -> None:
@@ -30,16 +28,6 @@ def _authorise(state: TaskState, operation: str | None) -> None:
         raise ForbiddenError(f"task {state.actor} does not allow this; set spec.debug to true", code="debug_required")
     if operation == "attach" and not state.spec.tty:
         raise ConflictError(f"task {state.actor} has no terminal; create it with spec.tty", code="no_terminal")
-
-
-def _reset_on_close(link: Tunnel) -> None:
-    if not link.writer.is_closing():
-        link.writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
-
-
-def _reset(link: Tunnel) -> None:
-    _reset_on_close(link)
-    link.close()
 
 
 class Ingress:
@@ -97,7 +85,7 @@ class _Visit:
         finally:
             await cancel(inward, outward)
             if self._guest and self._request.target.operation:
-                _reset(self._guest)  # A plain close could queue behind input that the process never reads.
+                reset(self._guest.writer)  # A plain close could queue behind input that the process never reads.
             elif self._guest:
                 self._guest.writer.close()
 
@@ -124,11 +112,11 @@ class _Visit:
                     continue
                 self._agreed = True
                 self._caller.writer.write(frames.control({"ok": True}))
-                _reset_on_close(self._caller)  # Over TCP, that is how a cut shows, even if this process dies.
+                reset_on_close(self._caller.writer)  # Over TCP, that is how a cut shows, even if this process dies.
                 with suppress(OSError):
                     while data := await guest.reader.read(_READ_BYTES):
                         await self._pass(data, self._caller)
-                    _reset(guest)  # It closed first. This spares it a socket in TIME_WAIT, which snapshots would carry.
+                    reset(guest.writer)  # It closed first. This spares it a TIME_WAIT, which snapshots would carry.
                     return True
                 return False
 

@@ -92,8 +92,7 @@ class Envoy(Attendant):
         self._turn = max(self._turn, now - 0.1) + 1 / MAX_PACKETS_A_SECOND
         if self._turn > now:
             await asyncio.sleep(self._turn - now)
-        if not stay.lease.valid:
-            raise UnavailableError("the worker has lost touch with Roost; try again shortly")
+        stay.lease.check()
         stay.rest.called()
         if stay.state.spec.relay != access:
             raise UnavailableError("spec.relay has changed; try again")

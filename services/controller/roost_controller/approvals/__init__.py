@@ -4,11 +4,11 @@ from functools import partial
 from typing import Any
 
 import asyncpg
-from pydantic import ValidationError
 
 from roost_controller.approvals.commits import follow
 from roost_controller.approvals.tending import Tender
 from roost_controller.approvals.webhook import Webhook, WebhookSettings
+from roost_platform.settings import read_settings
 from roost_platform.shell import Service
 
 
@@ -18,13 +18,5 @@ async def start_tending_approvals(service: Service[Any], pool: asyncpg.Pool) -> 
     background.every(0.2, partial(follow, log, "approvals", tender.on_commit))
     background.every(1, tender.sweep)
     # A consumer of its own, so that a slow receiver delays no wake.
-    if webhook := await Webhook.open(_settings(), log, service.exits):
+    if webhook := await Webhook.open(read_settings(WebhookSettings, "approvals"), log, service.exits):
         background.every(0.2, partial(follow, log, "approval-webhook", webhook.on_commit))
-
-
-def _settings() -> WebhookSettings:
-    try:
-        return WebhookSettings()
-    except ValidationError as error:
-        faults = "; ".join(f"ROOST_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
-        raise SystemExit(f"Error: {faults}. docs/approvals.md lists the settings.") from None

@@ -5,21 +5,18 @@ Nothing is read until what came before has been passed on, so an end holds littl
 
 import asyncio
 import select
-import socket
-import struct
 from collections.abc import Iterable
-from contextlib import suppress
 
 import h11
 
 from roost_domain.errors import InvalidError, RoostError, UnreachableError
+from roost_platform.sockets import is_hung_up, reset
 from roost_platform.tasks.tunnel import Tunnel
 from roost_router.access import HeadTooLargeError
 from roost_router.listening import drain_wholly
 
 READ_BYTES = 64 * 1024
 _EVENTS_PER_TURN = 64
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 class Peer:
@@ -84,16 +81,10 @@ class ClientPeer(Peer):
         transport = self.writer.transport
         if transport.is_closing() or transport.is_reading():  # type: ignore[attr-defined]
             return False
-        poll = select.poll()
-        poll.register(self.writer.get_extra_info("socket"), select.POLLRDHUP)
-        return bool(poll.poll(0))
+        return is_hung_up(self.writer.get_extra_info("socket"), select.POLLRDHUP)
 
     def reset(self) -> None:
-        """End the connection in a way that cannot be taken for the end of a body."""
-        if not self.writer.is_closing():
-            with suppress(OSError):
-                self.writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
-        self.writer.transport.abort()
+        reset(self.writer)
 
     def _fault(self, error: h11.RemoteProtocolError) -> RoostError:
         if error.error_status_hint == HeadTooLargeError.status:
