@@ -5,7 +5,6 @@ import re
 import secrets
 from collections.abc import Callable
 from contextvars import copy_context
-from functools import partial
 from typing import Any
 
 import nats.errors
@@ -28,8 +27,8 @@ class QuickClient(Client):
 
     async def listen(self, subject: str, hear: Callable[[Msg], object]) -> Subscription:
         """`hear` is called as each message is read, with no queue and no task between."""
-        sid = self._sid + 1
-        self._listeners[sid] = partial(copy_context().run, hear)
+        sid, context = self._sid + 1, copy_context()
+        self._listeners[sid] = lambda message: context.run(hear, message)
         try:
             return await self.subscribe(subject)
         except BaseException:
@@ -47,8 +46,9 @@ class QuickClient(Client):
                 raise
         # Whoever has seen one inbox must not be able to answer at the next.
         loop, inbox = asyncio.get_running_loop(), f"{self._answers_at}.{secrets.token_hex(8)}"
-        answer = self._asked[inbox] = loop.create_future()
-        timer = loop.call_later(timeout, lambda: answer.done() or answer.set_exception(nats.errors.TimeoutError()))
+        answer: asyncio.Future[Msg] = loop.create_future()
+        self._asked[inbox] = answer
+        timer = loop.call_later(timeout, _give_up, answer)
         try:
             await self.publish(subject, payload, inbox, headers)
             reply = await answer
@@ -69,7 +69,8 @@ class QuickClient(Client):
 
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
         if (hear := self._listeners.get(sid)) is None:
-            return await super()._process_msg(sid, subject, reply, data, headers)
+            await super()._process_msg(sid, subject, reply, data, headers)
+            return
         self.stats["in_msgs"] += 1
         self.stats["in_bytes"] += len(data)
         if headers and _PLAIN_HEADERS.fullmatch(text := headers.decode("latin-1")):
@@ -87,10 +88,16 @@ class QuickClient(Client):
         text = "".join(["NATS/1.0\r\n", *[f"{name}: {value}\r\n" for name, value in (headers or {}).items()], "\r\n"])
         # The count shows that no value holds a line of its own.
         if not (headers and _PLAIN_HEADERS.fullmatch(text) and text.count("\n") == len(headers) + 2):
-            return await super()._send_publish(subject, reply, payload, payload_size, headers)
+            await super()._send_publish(subject, reply, payload, payload_size, headers)
+            return
         self.stats["out_msgs"] += 1
         self.stats["out_bytes"] += payload_size
         head = f"HPUB {subject} {reply} {len(text)} {len(text) + payload_size}\r\n{text}"
         await self._send_command(b"".join((head.encode(), payload, b"\r\n")))
         if self._flush_queue is not None and self._flush_queue.empty():
             await self._flush_pending()
+
+
+def _give_up(answer: asyncio.Future[Msg]) -> None:
+    if not answer.done():
+        answer.set_exception(nats.errors.TimeoutError())
