@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.containers import nats_container, stores_for
 from tests.support.nats_server import nats_server
+from tests.support.scheduling import ByPackage, turn_of
 from tests.support.stack import scratch_stack
 
 _STACKS = pytest.StashKey[list]()
@@ -16,6 +17,14 @@ _PASSED = pytest.StashKey[bool]()
 
 def pytest_addoption(parser):
     parser.addoption("--containers", action="store_true", help="run the shared NATS and Postgres with testcontainers")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=turn_of)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return ByPackage(config, log)
 
 
 @pytest.fixture(scope="session")

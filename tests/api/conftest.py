@@ -3,7 +3,7 @@ import pytest
 from tests.projector.rig import running_rig, unique
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def rig():
     with running_rig() as running:
         yield running

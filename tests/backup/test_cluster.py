@@ -11,19 +11,13 @@ import pytest
 from roost_cli.operator.backup import jetstream
 from roost_platform.settings import Settings
 from tests.backup.sites import KEY, SAMPLE, check_copying, check_sample, site
-from tests.cluster.machines import NATS
 from tests.cluster.machines import cluster as new_cluster
-from tests.support.waiting import eventually
 
 
 @pytest.fixture
 def cluster():
     with new_cluster({"ROOST_KEY": KEY}, start=False) as made:
-        for name in (*NATS, "postgres", "s3"):
-            made.processes[name].start()
-        with made.machines["s3"].entered():
-            eventually(made._seaweed.listens)
-            made._seaweed.create_bucket()
+        made.start_stores()
         yield made
 
 

@@ -166,14 +166,15 @@ class Cluster:
             command = [BIN / "roost", "serve", "worker", "--join", token]
             self._add(name, name, command, env | own, data=data, probe_port=8092)
 
-    def start(self):
-        for process in self.processes.values():
-            if process is not self.processes["s3"] and process.probe_port is None:
-                process.start()
-        self.processes["s3"].start()
+    def start_stores(self):
+        for name in (*NATS, "postgres", "s3"):
+            self.processes[name].start()
         with self.machines["s3"].entered():
             eventually(self._seaweed.listens)
             self._seaweed.create_bucket()
+
+    def start(self):
+        self.start_stores()
         # In a process of its own: obstore's threads would stay on this network, and later tests need them.
         probe = [sys.executable, "-c", _WRITES_TO_S3]
         subprocess.run(probe, env=self.operator_env, check=True, timeout=300)

@@ -49,7 +49,7 @@ class Project(Stack):
         return self.env["AX_TOKEN"]
 
     def environment(self):
-        return clean_environment() | self.env
+        return clean_environment(downloads=True) | self.env
 
     def inspect(self, service):
         """What Docker says of each of its running containers."""

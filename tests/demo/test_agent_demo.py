@@ -1,22 +1,15 @@
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 from roost_domain.manifests import parse_manifest
 from roost_domain.manifests.kinds import KINDS
-from tests.support.ports import reserved_ports
-from tests.support.stack import clean_environment
+from tests.support.demos import run_demo
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_the_agent_demo_passes_its_checks_with_three_agents_on_two_slots():
-    with reserved_ports() as port:
-        command = [sys.executable, "-m", "examples.agent.demo", "--agents", "3", "--port", str(port)]
-        done = subprocess.run(command, cwd=ROOT, env=clean_environment(), capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "ok  2 have pushed, and fixer-3 has not" in done.stdout
+    assert "ok  2 have pushed, and fixer-3 has not" in run_demo("agent.demo", "--agents", 3)
 
 
 def test_the_demos_manifest_has_every_kind_but_quotas():

@@ -20,7 +20,9 @@ pytestmark = pytest.mark.timeout(1800)
 
 
 def run(directory, *command, env=None):
-    done = subprocess.run(command, cwd=directory, env=env or clean_environment(), capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=directory, env=env or clean_environment(downloads=True), capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -30,7 +30,10 @@ def roost(tmp_path):
     def run(release, *arguments, user=()):
         (tmp_path / "os-release").write_text(release)
         command = ["unshare", "--mount", "sh", "-c", DISGUISE, "sh", *user, BIN / "roost", *arguments]
-        env = clean_environment() | {"ROOST_CACHE_DIR": str(tmp_path / "a cache"), "ROOST_DIR": str(tmp_path)}
+        env = clean_environment(downloads=True) | {
+            "ROOST_CACHE_DIR": str(tmp_path / "a cache"),
+            "ROOST_DIR": str(tmp_path),
+        }
         return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=120)
 
     return run

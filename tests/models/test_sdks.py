@@ -14,13 +14,15 @@ from tests.support.waiting import eventually
 
 TEXT = "It is sunny in Tromsø today."
 USED = {"prompt_tokens": 100, "completion_tokens": 20, "cached_tokens": 30}
+# Each provider's package, and the requests and tokens that its agent has used when it is first held.
+SDKS = {"anthropic": ("anthropic", 2, 240), "openai": ("openai", 5, 580), "google": ("google-genai", 2, 240)}
 AGENT = ["sh", "-c", "test ! -e /sdk/agent.py || PYTHONPATH=/sdk exec python3 /sdk/agent.py"]
 
 
-def install_sdks(task, archive):
+def install_sdk(task, package, archive):
     """Compiled modules stand in for their sources, which halves what every snapshot must hold."""
     with tarfile.open(archive, "w", format=tarfile.GNU_FORMAT) as tar:
-        for file in files_of(["anthropic", "openai", "google-genai"]):
+        for file in files_of([package]):
             compiled = Path(cache_from_source(file.locate())) if file.suffix == ".py" else None
             if compiled and compiled.exists():
                 tar.add(compiled, f"{file}c")
@@ -42,34 +44,39 @@ def test_the_official_sdks_work_unchanged_and_outlast_a_spent_budget(stack, ates
         return Reply(TEXT, [("weather", {"city": "Tromsø"})] if "tool" in asked else [], **USED)
 
     provider = cleanup.enter_context(ScriptedProvider(script, key=KEY))
-    rig = Rig(stack, atespace, provider)
-    rig.set_model("anthropic")
-    task = rig.task("agent", AGENT)
-    task.wait(phase="Completed")
-    install_sdks(task, tmp_path / "sdk.tar")
-
-    requests = tokens = 0
-    for name, before_the_hold, first_tokens in [("anthropic", 2, 240), ("openai", 5, 580), ("google", 2, 240)]:
+    # Each is held before any is let go, so that their calls time out side by side.
+    agents = {}
+    for name, (package, requests, tokens) in SDKS.items():
+        cleanup.callback(stack.empty, f"{atespace}-{name}")
+        rig = Rig(stack, f"{atespace}-{name}", provider)
+        rig.set_model("anthropic")
+        task = rig.task("agent", AGENT)
+        task.wait(phase="Completed")
+        install_sdk(task, package, tmp_path / "sdk.tar")
         rig.set_model(name)
-        eventually(lambda name=name: task.sh("echo $AX_MODEL") == name)
-        requests += before_the_hold
-        rig.task("agent", AGENT, budget={"tokens": tokens + first_tokens})
+        eventually(lambda task=task, name=name: task.sh("echo $AX_MODEL") == name)
+        rig.task("agent", AGENT, budget={"tokens": tokens})
         task.act("restart")
 
-        eventually(lambda: task.status.keys() & {"pendingApproval", "exitCode"})
+        eventually(lambda task=task: task.status.keys() & {"pendingApproval", "exitCode"})
         timed_out_at = time.monotonic() + TIMEOUT
         approval = rig.held(task)
         assert rig.pending() == [approval]
         assert task.status["usage"]["requests"] == requests
+        agents[name] = rig, task, approval, timed_out_at, requests + 2
+
+    for name, (rig, task, approval, timed_out_at, requests) in agents.items():
         eventually(lambda at=timed_out_at: time.monotonic() > at)
         rig.api("POST", f"approvals/{approval}/approve", {"tokens": 240})
         (second,) = eventually(rig.pending)
         rig.api("POST", f"approvals/{second}/deny", {"reason": "enough"})
-        eventually(lambda: "exitCode" in task.status)
+        eventually(lambda task=task: "exitCode" in task.status)
         assert task.status["exitCode"] == 0, task.logs()
-        requests, tokens = requests + 2, tokens + first_tokens + 240
-        eventually(lambda expected=requests: task.status["usage"]["requests"] >= expected)
-        assert task.status["usage"]["requests"] == requests, "a call that had timed out was paid for"
+        eventually(lambda task=task, requests=requests: task.status["usage"]["requests"] >= requests)
+        completions = requests - (name == "openai")  # An embedding has none, and nothing is cached for it.
+        usage = {"requests": requests, "promptTokens": requests * 100}
+        usage |= {"completionTokens": completions * 20, "cachedTokens": completions * 30}
+        assert task.status["usage"] == usage, "perhaps a call that had timed out was paid for"
 
         got = {step: result for model, step, result in printed(task) if model == name}
         assert got.pop("plain") == TEXT
@@ -80,12 +87,10 @@ def test_the_official_sdks_work_unchanged_and_outlast_a_spent_budget(stack, ates
         others = {"openai": {"responses": [TEXT, "completed"], "embeddings": [0.5, -0.5]}}
         assert got == (others | {"google": {"limited": [429, "0"]}}).get(name, {})
 
-    # An embedding has no completion, and nothing is cached for it.
-    assert task.status["usage"] == {
-        "requests": 15,
-        "promptTokens": 1500,
-        "completionTokens": 14 * 20,
-        "cachedTokens": 14 * 30,
-    }
+    # What was used outlasts a restart. With no agent to run, it asks for nothing more.
+    task.sh("rm /sdk/agent.py")
+    task.act("restart")
+    eventually(lambda: task.event_types().count("CommandExited") == 3)
+    assert task.status["usage"] == usage
     assert len(provider.calls) == 15 + len(limited) == 18
     assert {call.key for call in provider.calls} == {KEY}

@@ -28,7 +28,7 @@ from roost_platform.commits import open_log
 from roost_platform.repository import Cause, Repository
 from roost_platform.settings import PostgresSettings, default_cache_dir
 from tests.support.ports import reserved_ports
-from tests.support.stack import Stack
+from tests.support.stack import QUICK_START, Stack
 from tests.support.waiting import eventually
 
 PARTS = ("nats", "postgres", "api", "projector")
@@ -67,7 +67,7 @@ class Rig(Stack):
             with self.layout.log(alias or name).open("ab") as log:
                 self.processes[alias or name] = subprocess.Popen(
                     spec.command,
-                    env=spec.env | (env or {}),
+                    env=spec.env | QUICK_START | (env or {}),
                     cwd=spec.cwd,
                     stdout=log,
                     stderr=log,

@@ -3,7 +3,7 @@ import pytest
 from tests.projector.rig import running_rig, unique
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def node():
     """NATS, Postgres, the api, the projector and a Relay node, shared by these tests. Restart a part if need be."""
     with running_rig() as rig:

@@ -1,30 +1,19 @@
 import asyncio
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import nats
 
 from roost.client import Client
+from tests.support.demos import output_of
 from tests.support.nats_server import subscribe
-from tests.support.stack import clean_environment
 
 
 async def test_the_demo_passes_its_checks_and_the_operators_nats_user_sees_its_session_live(stack, atespace):
     reader = await nats.connect(stack.env["NATS_URL"])
     try:
         sessions = await subscribe(reader, "roost.session.*")
-        done = await asyncio.to_thread(
-            subprocess.run,
-            [sys.executable, "-m", "examples.release-review.demo", "--dir", stack.dir, "--atespace", atespace],
-            cwd=Path(__file__).parents[2],
-            env=clean_environment(),
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        assert done.stdout.endswith("Every check passed.\n")
+        options = ("--dir", stack.dir, "--atespace", atespace)
+        assert (await asyncio.to_thread(output_of, "release-review.demo", *options)).endswith("Every check passed.\n")
 
         async with await Client.connect(stack.server, stack.token, atespace) as client:
             trace = await client.trace("workflow/release")

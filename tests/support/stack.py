@@ -28,6 +28,8 @@ ON_LOOPBACK = {
     "ROOST_EGRESS_HOSTS": '{"*.test": "127.0.0.1"}',
     "ROOST_IMAGE_REGISTRIES": "registry.invalid",
 }
+# Loading the public authorities, and looking for pydantic's plugins, take a sixth of each program's start.
+QUICK_START = {"SSL_CERT_FILE": os.devnull, "PYDANTIC_DISABLE_PLUGINS": "1"}
 _ROUTINE = re.compile(r'"message": "GET [^"]* 200"| \[INF\] | started as process ')
 _IDS = re.compile(r', "(trace_id|span_id|session_id|service)": "\w+"')
 _TAIL_LINES = 15
@@ -47,10 +49,11 @@ class Response:
         return jsonlib.loads(self.body)
 
 
-def clean_environment():
+def clean_environment(downloads=False):
     """This process's environment, without anything that points at a developer's own stack."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("AX_", "ROOST_", "OTEL_", "NATS_"))}
-    return inherited | {k: v for k, v in os.environ.items() if k == "ROOST_CACHE_DIR"}
+    cache = {k: v for k, v in os.environ.items() if k == "ROOST_CACHE_DIR"}
+    return inherited | cache | ({} if downloads else QUICK_START)
 
 
 class Stack:
@@ -103,8 +106,7 @@ class Stack:
 
     def environment(self):
         """For a command that should take this stack for the default one."""
-        # Nothing here calls a public host, and loading the public authorities takes a tenth of each program's start.
-        return clean_environment() | {"ROOST_DIR": str(self.dir), "SSL_CERT_FILE": os.devnull}
+        return clean_environment() | {"ROOST_DIR": str(self.dir)}
 
     def _run(self, program, args, variables, input, check, timeout):
         done = subprocess.run(

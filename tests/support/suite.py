@@ -1,4 +1,4 @@
-"""Runs the tests on two cores. A few that fail get one more try, alone, and are named whatever comes of it.
+"""Runs the tests side by side. A few that fail get one more try, alone, and are named whatever comes of it.
 
 Real servers with leases and idle timers share a machine that can stall for seconds. A test that needs its second try
 has a race, in itself or in Roost, that is still to be found.
@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+WORKERS = 3
+"""For two cores: a test waits, for a lease or a timer, about a third of its time."""
 MAX_SECOND_TRIES = 3
 FAILED = Path(".pytest_cache/v/cache/lastfailed")
 
@@ -20,7 +22,7 @@ def run(*arguments):
 
 
 def main(arguments):
-    code = run("--numprocesses", "2", "--cache-clear", *arguments)
+    code = run("--numprocesses", str(WORKERS), "--cache-clear", *arguments)
     if code != pytest.ExitCode.TESTS_FAILED or arguments:  # Some arguments, such as -x, leave tests unrun.
         return code
     failed = list(json.loads(FAILED.read_text()))

@@ -13,6 +13,7 @@ from tests.support.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 COUNTER = yaml.safe_load((EXAMPLES / "counter.yaml").read_text())["spec"]["command"]
+SLEEP = "curl -sS -X POST $AX_METADATA_URL/metadata/v1alpha1/ax/sleep"
 
 
 class TaskHandle:
@@ -98,6 +99,9 @@ class TaskHandle:
     def events(self):
         """Oldest first."""
         return self.stack.api("GET", f"{self.path}/events?limit=1000").json()["items"][::-1]
+
+    def event_types(self):
+        return [event["type"] for event in self.events()]
 
     def sandboxes(self):
         """The directories of the sandboxes that run this task, on any worker."""

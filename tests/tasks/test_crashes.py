@@ -14,7 +14,7 @@ import nats
 import pytest
 
 from tests.support.nats_server import subscribe
-from tests.support.tasks import COUNTER, TaskHandle, counter, shell_task
+from tests.support.tasks import COUNTER, SLEEP, TaskHandle, counter, shell_task
 from tests.support.waiting import eventually
 
 # Every commit of apply, suspend, wake and delete but the last, with how often it has come by then.
@@ -30,6 +30,14 @@ POINTS = [
     ("DeletionRequested", 1),
     ("ActorReleased", 2),
 ]
+OTHER_VICTIMS = {
+    "nats": POINTS[1::3],
+    "controller": [POINTS[0], POINTS[1], POINTS[8], POINTS[9]],
+    "api": [POINTS[0], POINTS[3], POINTS[8]],
+    "router": [POINTS[1], POINTS[6], POINTS[7]],
+    "projector": [POINTS[0], POINTS[9]],
+    "postgres": [POINTS[0], POINTS[8]],
+}
 
 
 @contextmanager
@@ -92,28 +100,24 @@ def live_through(task):
     return counts, sent
 
 
-@pytest.mark.parametrize(
-    ("victim", "points"),
-    [
-        ("worker-0", POINTS),
-        ("nats", POINTS[1::3]),
-        ("controller", [POINTS[0], POINTS[1], POINTS[8], POINTS[9]]),
-        ("api", [POINTS[0], POINTS[3], POINTS[8]]),
-        ("router", [POINTS[1], POINTS[6], POINTS[7]]),
-        ("projector", [POINTS[0], POINTS[9]]),
-        ("postgres", [POINTS[0], POINTS[8]]),
-    ],
-)
-def test_a_kill_at_any_commit_settles_without_help_or_loss(file_stack, victim, points):
+def in_turns():
+    """The worker's kills lie between the others', since the supervisor holds back what dies again within 5 s."""
+    others = [(victim, point) for victim, points in OTHER_VICTIMS.items() for point in points]
+    for number, point in enumerate(POINTS):
+        yield "worker-0", *point
+        yield from ((victim, *at) for victim, at in others[number :: len(POINTS)])
+
+
+@pytest.mark.parametrize(("victim", "event", "nth"), list(in_turns()))
+def test_a_kill_at_any_commit_settles_without_help_or_loss(file_stack, victim, event, nth):
     stack = file_stack(slots=2)
-    for number, (event, nth) in enumerate(points):
-        task = TaskHandle(stack, f"task-{number}")
-        with killing_at(stack, victim, task.name, event, nth):
-            (first, second), sent = live_through(task)
-        # A request whose answer was lost may have counted, but none counts twice and the count never goes back.
-        assert 0 < first < second <= sent, (event, nth)
-        stack.wait_healthy()
-        eventually(lambda task=task: task.sandboxes() == [])
+    task = TaskHandle(stack, f"{victim}-{event.lower()}-{nth}")
+    with killing_at(stack, victim, task.name, event, nth):
+        (first, second), sent = live_through(task)
+    # A request whose answer was lost may have counted, but none counts twice and the count never goes back.
+    assert 0 < first < second <= sent
+    stack.wait_healthy()
+    eventually(lambda: task.sandboxes() == [])
     assert acknowledged(lambda: stack.api("GET", "/v1/tasks")).json()["items"] == []
 
 
@@ -126,16 +130,21 @@ def test_a_killed_worker_saves_what_it_left_running(file_stack):
     assert task.condition("StatePreserved") is None
 
 
-def test_down_and_up_keep_memory(file_stack):
+def test_down_and_up_keep_memory_and_alarms(file_stack):
     stack = file_stack(slots=2)
     running, suspended = counter(stack, "running"), counter(stack, "suspended")
     assert (running.count(), suspended.count()) == (1, 1)
     suspended.act("suspend")
+    napper = shell_task(stack, f"{SLEEP}?until=$(date -Iseconds -d '15 seconds')", "napper")
+    eventually(lambda: "ActorReleased" in napper.event_types())
     stack.down()
     stack.up()
     running.wait(reason="TaskRunning")
     assert suspended.status["phase"] == "Suspended"
     assert (running.count(), suspended.count()) == (2, 2)
+    suspended.delete()
+    napper.wait(phase="Completed")
+    assert napper.logs() == "awake\n"
 
 
 def test_controllers_share_the_work_and_pick_up_what_came_while_they_were_down(file_stack, cleanup):
@@ -159,4 +168,4 @@ def test_controllers_share_the_work_and_pick_up_what_came_while_they_were_down(f
     waiting.wait(phase="Pending", reason="WaitingForSlot")
     running[0].delete()
     waiting.ready()
-    assert [event["type"] for event in waiting.events()].count("ActorClaimed") == 1
+    assert waiting.event_types().count("ActorClaimed") == 1

@@ -1,11 +1,7 @@
 import re
-import subprocess
-import sys
 
 from examples.density_load import miscounted, most_slots_held
-from tests.support.ports import reserved_ports
-from tests.support.stack import clean_environment
-from tests.support.tasks import EXAMPLES
+from tests.support.demos import run_demo
 
 
 def test_a_repeated_or_skipped_count_is_noticed():
@@ -20,12 +16,8 @@ def test_slots_are_counted_from_a_start_until_the_sandbox_is_gone():
 
 
 def test_twelve_counters_share_eight_slots_through_a_drain():
-    with reserved_ports() as port:
-        options = f"--actors 12 --requests 24 --clients 6 --port {port}".split()
-        command = [sys.executable, "-m", "examples.demo_density", *options]
-        done = subprocess.run(command, cwd=EXAMPLES.parent, env=clean_environment(), capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    rounds = [tuple(map(int, found)) for found in re.findall(r"(\d+) requests in .* (\d+) wakes", done.stdout)]
+    printed = run_demo("demo_density", "--actors", 12, "--requests", 24, "--clients", 6)
+    rounds = [tuple(map(int, found)) for found in re.findall(r"(\d+) requests in .* (\d+) wakes", printed)]
     assert [requests for requests, _ in rounds] == [12, 24, 24]
     assert all(wakes for _, wakes in rounds)
-    assert "worker-0 holds nothing" in done.stdout
+    assert "worker-0 holds nothing" in printed

@@ -104,7 +104,7 @@ def test_periodic_snapshots_cut_no_request_and_skip_a_frozen_actor(file_stack):
     task = counter(stack, idle={"freezeAfter": "1s"})
 
     def snapshots(of=task):
-        return [event["type"] for event in of.events()].count("SnapshotStored")
+        return of.event_types().count("SnapshotStored")
 
     count = 0
     while snapshots() < 3:

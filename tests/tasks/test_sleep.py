@@ -102,9 +102,8 @@ def test_output_is_neither_lost_nor_repeated_across_suspends(stack, atespace):
     assert numbers == list(range(1, len(numbers) + 1))
 
 
-def test_a_2_gb_workspace_survives_under_512mi_of_memory(new_stack):
-    stack = new_stack()
-    task = TaskHandle(stack, "big").apply(debug=True, resources=limits(memory="512Mi")).ready()
+def test_a_2_gb_workspace_survives_under_512mi_of_memory(stack, atespace):
+    task = TaskHandle(stack, "big", atespace).apply(debug=True, resources=limits(memory="512Mi")).ready()
     write = "import random\nfor _ in range(2048): open('data', 'ab').write(random.randbytes(2**14) * 64)"
     before = task.sh(f'python3 -c "{write}" && cksum data')
     assert int(before.split()[1]) == 2 * 2**30

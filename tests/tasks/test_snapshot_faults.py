@@ -79,7 +79,7 @@ def test_an_unusable_snapshot_is_explained_and_kept_and_not_retried(stack, atesp
         assert (response.status, reason in response.json()["detail"]) == (502, True), response.text
     task.wait(phase="Failed", reason="ActorResumeFailed", worker=None)
     assert task.sandboxes() == []
-    assert [event["type"] for event in task.events()].count("ActorFailed") == 1
+    assert task.event_types().count("ActorFailed") == 1
 
     with_manifest(task, lambda store, *_: store.blobs.put(name, good))
     task.act("resume")
@@ -188,7 +188,7 @@ def test_twenty_failed_starts_leave_nothing_behind(quiet_stack, failing_mount):
         for task in tasks:
             task.wait(phase="Failed", reason="ActorCreationFailed")
             assert "refused" in task.condition()["message"]
-            assert [event["type"] for event in task.events()].count("ActorFailed") == 3
+            assert task.event_types().count("ActorFailed") == 3
         for task in tasks:
             task.delete()
 

@@ -2,15 +2,10 @@
 
 import pytest
 
-from tests.support.tasks import COUNTER, TaskHandle, counter, limits, shell_task, wait_for_golden
+from tests.support.tasks import COUNTER, SLEEP, TaskHandle, counter, limits, shell_task, wait_for_golden
 from tests.support.waiting import eventually
 
-SLEEP = "curl -sS -X POST $AX_METADATA_URL/metadata/v1alpha1/ax/sleep"
 FREEZES = {"freezeAfter": "0.5s"}
-
-
-def types(task):
-    return [event["type"] for event in task.events()]
 
 
 def starts(stack):
@@ -29,7 +24,7 @@ def test_an_idle_server_freezes_then_sleeps_and_stays_running_and_ready(stack, a
     assert task.sandboxes() == []
     assert task.count() == 3
     assert task.condition()["lastTransitionTime"] == since
-    assert {"ActorFrozen", "ActorThawed"} <= set(types(task))
+    assert {"ActorFrozen", "ActorThawed"} <= set(task.event_types())
 
     counter(stack, atespace=atespace, idle=FREEZES)
     assert task.count() == 4
@@ -65,7 +60,7 @@ def test_the_longest_idle_is_evicted_and_a_batch_command_never_is(file_stack):
         task.count()
         task.wait(tier="frozen")
     parked = counter(stack, "parked", suspend=True)
-    assert (parked.status["phase"], "ActorClaimed" in types(parked)) == ("Suspended", False)
+    assert (parked.status["phase"], "ActorClaimed" in parked.event_types()) == ("Suspended", False)
 
     assert parked.count() == 1
     first.wait(tier="elsewhere", phase="Running", reason="TaskRunning")
@@ -88,7 +83,7 @@ def test_a_command_that_has_stopped_listening_is_not_stranded(stack, atespace):
     script = "import socket, time\ns = socket.create_server(('', 8080)); time.sleep(1); s.close(); time.sleep(11)"
     task = TaskHandle(stack, "once", atespace).apply(command=["python3", "-c", script])
     task.wait(phase="Completed")
-    assert "ActorFrozen" not in types(task)
+    assert "ActorFrozen" not in task.event_types()
 
 
 def test_a_task_asks_to_sleep_and_is_woken_at_its_time(stack, atespace):
@@ -104,17 +99,7 @@ def test_a_task_asks_to_sleep_and_is_woken_at_its_time(stack, atespace):
     task.wait(phase="Completed")
     refusal, answer, seconds = task.logs().splitlines()
     assert ("not a duration" in refusal, answer, int(seconds) >= 10) == (True, "awake", True)
-    assert types(task).count("AlarmRang") == 1
-
-
-def test_an_alarm_outlasts_down_and_up(file_stack):
-    stack = file_stack(slots=3)
-    task = shell_task(stack, f"{SLEEP}?until=$(date -Iseconds -d '15 seconds')")
-    eventually(lambda: "ActorReleased" in types(task))
-    stack.down()
-    stack.up()
-    task.wait(phase="Completed")
-    assert task.logs() == "awake\n"
+    assert task.event_types().count("AlarmRang") == 1
 
 
 def test_tasks_from_one_golden_snapshot_have_their_own_identity_environment_and_randomness(file_stack):

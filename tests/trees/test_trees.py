@@ -7,6 +7,7 @@ from tests.support.tasks import COUNTER, TaskHandle, shell_task
 from tests.support.waiting import eventually
 
 CHILDREN = "$AX_METADATA_URL/metadata/v1alpha1/ax/children"
+SLOTS = 4
 BOUNDS = {"ROOST_MAX_CHILDREN": "3", "ROOST_MAX_CHILD_DEPTH": "2"}
 
 
@@ -19,9 +20,9 @@ def names(stack, atespace="default"):
 
 
 def test_parents_that_fill_every_slot_still_finish(file_stack):
-    stack = file_stack(slots=8, env=BOUNDS)
+    stack = file_stack(slots=SLOTS, env=BOUNDS)
     parents = []
-    for number in range(8):
+    for number in range(SLOTS):
         worker = {"name": f"worker-{number}", "spec": {"command": ["sh", "-c", f"echo result {number}; exit 4"]}}
         server = {"name": f"server-{number}", "spec": {"command": COUNTER, "suspend": True}}
         script = (
@@ -41,7 +42,7 @@ def test_parents_that_fill_every_slot_still_finish(file_stack):
 
 
 def test_a_tree_is_bounded_shares_a_session_and_goes_with_its_root(file_stack):
-    stack = file_stack(slots=8, env=BOUNDS)
+    stack = file_stack(slots=SLOTS, env=BOUNDS)
     root = TaskHandle(stack, "root").apply(debug=True, allowChildren=True).ready()
     stranger = TaskHandle(stack, "stranger").apply(debug=True).ready()
 

@@ -8,7 +8,7 @@ from tests.support.stack import scratch_stack
 from tests.workflows.stack_rig import Rig
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def battered_stack():
     """Shared by the tests that kill its processes. Each leaves it able to recover."""
     with scratch_stack(env={"ROOST_WORKFLOW_LEASE_SECONDS": "2"}) as stack:
