@@ -13,9 +13,10 @@ from roost_domain.config.model import ModelSpec
 from roost_domain.config.workspace import WorkspaceSpec
 from roost_domain.egress.addresses import is_open, parse_openings
 from roost_domain.egress.book import MADE_UP, MAX_NAMES, Book
-from roost_domain.egress.pace import ANSWER_SECONDS, QUIET_SECONDS, Allowance, Exchange
+from roost_domain.egress.pace import ANSWER_SECONDS, QUIET_SECONDS, Exchange
 from roost_domain.egress.policy import Policy, place_of
 from roost_domain.tasks.spec import TaskSpec
+from roost_domain.token_bucket import TokenBucket
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 names = st.lists(st.sampled_from(["a", "b", "ab", "com"]), min_size=1, max_size=4).map(".".join)
@@ -181,7 +182,7 @@ def test_a_stored_book_is_still_read():
 @seeded
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=60))
 def test_an_allowance_gives_its_burst_and_then_its_rate(gaps):
-    allowance, now, uses = Allowance(0.25, 5), 0, []
+    allowance, now, uses = TokenBucket(0.25, 5), 0, []
     for gap in gaps:
         now += gap
         uses.append(now + allowance.take(now))

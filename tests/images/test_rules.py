@@ -76,7 +76,7 @@ def test_one_private_address_among_a_registrys_refuses_it():
     public = ["93.184.216.34", "2600::1", "64:ff9b::5db8:d822"]
     check_addresses(public)
     private = "127.0.0.1 0.0.0.0 10.1.2.3 100.64.0.1 169.254.1.1 224.0.0.1 ::1 fd00::1 fe80::1 fec0::1"
-    for address in [*private.split(), "::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::"]:
+    for address in [*private.split(), "::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::", "168.63.129.16"]:
         with pytest.raises(UnusableImageError, match="private address"):
             check_addresses([*public, address])
 

@@ -58,6 +58,14 @@ def test_a_goal_is_carried_out_on_each_provider_with_the_models_parameters(space
     assert len(servers["openai"].calls) == 3
 
 
+def test_the_model_is_shown_no_part_of_a_secret_variable(space, serve):
+    server = serve("default-model", [shell('echo "<$LONG>" | tr -d "\\n"'), finish(True, "done")])
+    space.secret("tokens", short="hunter2", long="hunter2-and-more\n")
+    refs = {name.upper(): {"secretKeyRef": {"name": "tokens", "key": name}} for name in ("short", "long")}
+    space.output(with_goal(space, "masked", env=[{"name": name, "valueFrom": ref} for name, ref in refs.items()]))
+    assert "exit code 0\\n<***>" in json.dumps(server.calls[1].history[-1])
+
+
 def test_a_goal_that_is_not_reached_fails_the_set_up_with_the_cause(space, serve):
     serve("gives-up", [shell("sleep 600", timeout=0.1), finish(False, "there is no compiler")])
     serve("slow", [shell("sleep 600")])

@@ -1,1 +1,1 @@
-"""Workspaces, Gateways, Models and Secrets: what tasks refer to by name."""
+"""Workspaces, Gateways, Models, Secrets and Quotas: the resources that say what tasks get."""

@@ -11,7 +11,7 @@ from roost_domain.units import format_bytes
 ANY_HOST = "*"
 TASK_DOMAIN = ".task.internal"
 
-_DNS_NAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
+DNS_NAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 # Resolvers take a name that ends in a number, such as 127.1 or 0x7f000001, for an address.
 _ENDS_IN_A_NUMBER = re.compile(r"(.*\.)?([0-9]+|0x[0-9a-f]*)")
 _BLANK = re.compile(r"[\s\x00-\x1f\x7f]")
@@ -54,7 +54,7 @@ def check_host(text: str) -> str:
 
 
 def _is_name(host: str) -> bool:
-    return bool(_DNS_NAME.fullmatch(host)) and not _ENDS_IN_A_NUMBER.fullmatch(host)
+    return bool(DNS_NAME.fullmatch(host)) and not _ENDS_IN_A_NUMBER.fullmatch(host)
 
 
 def _why_not_a_host(host: str) -> str:

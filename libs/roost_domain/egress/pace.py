@@ -1,6 +1,4 @@
-"""Rates, and when a connection counts as work. Times here are seconds on any one clock."""
-
-import math
+"""When a connection counts as work. Times here are seconds on any one clock."""
 
 ANSWER_SECONDS, QUIET_SECONDS = 120.0, 2.0
 _TLS_HANDSHAKE = b"\x16\x03"
@@ -9,25 +7,6 @@ _MAX_TICKET_BYTES = 600
 
 def is_tls(opening: bytes) -> bool:
     return opening.startswith(_TLS_HANDSHAKE)
-
-
-class Allowance:
-    """A token bucket."""
-
-    def __init__(self, per_second: float, burst: int) -> None:
-        self._interval = 1 / per_second
-        self._slack = (burst - 1) * self._interval
-        self._full_at = -math.inf
-
-    def wait(self, now: float) -> float:
-        """How long until there is a token."""
-        return max(self._full_at - self._slack - now, 0)
-
-    def take(self, now: float) -> float:
-        """Returns how long to wait before using it."""
-        delay = self.wait(now)
-        self._full_at = max(self._full_at, now) + self._interval
-        return delay
 
 
 class Exchange:

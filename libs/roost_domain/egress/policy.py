@@ -14,14 +14,13 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from roost_domain.config.bindings import Bindings
+from roost_domain.config.checks import DNS_NAME, TASK_DOMAIN
 from roost_domain.config.gateway import HeaderRule
 from roost_domain.config.workspace import WorkspaceSpec
 from roost_domain.egress.addresses import Address, Network, literal
+from roost_domain.setup.mcp import OFFICIAL_REGISTRY
 from roost_domain.tasks.spec import TaskSpec
 
-TASKS = ".task.internal"
-_MCP_REGISTRY = "https://registry.modelcontextprotocol.io"
-_NAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _SCP_STYLE = re.compile(r"(?:[^@/:]+@)?([^@/:]+):(?!//)")
 _PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443, "ssh": 22, "git+ssh": 22, "git": 9418}
 
@@ -55,7 +54,7 @@ class Rule:
     def covers(self, host: str | Address) -> bool:
         if not isinstance(host, str):
             return self.hosts == "*" if isinstance(self.hosts, str) else host in self.hosts
-        if not isinstance(self.hosts, str) or (host.endswith(TASKS) and not self.hosts.endswith(TASKS)):
+        if not isinstance(self.hosts, str) or (host.endswith(TASK_DOMAIN) and not self.hosts.endswith(TASK_DOMAIN)):
             return False
         return matches(self.hosts, host)
 
@@ -108,7 +107,7 @@ class Policy:
 
     def _rules_for(self, host: str, port: int | None) -> Iterator[Rule]:
         address = literal(host)
-        if address is not None or _NAME.fullmatch(host):
+        if address is not None or DNS_NAME.fullmatch(host):
             wanted = host if address is None else address
             yield from (each for each in self.rules if each.covers(wanted) and (not port or each.port in (None, port)))
 
@@ -122,7 +121,7 @@ def place_of(url: str) -> tuple[str, int] | None:
         host, port = canonical(parts.hostname or ""), parts.port or _PORTS.get(parts.scheme)
     except ValueError:
         return None
-    return (host, port) if port and (_NAME.fullmatch(host) or literal(host) is not None) else None
+    return (host, port) if port and (DNS_NAME.fullmatch(host) or literal(host) is not None) else None
 
 
 def _urls(workspace: WorkspaceSpec) -> Iterator[str]:
@@ -132,4 +131,4 @@ def _urls(workspace: WorkspaceSpec) -> Iterator[str]:
     if workspace.mcp:
         yield from (each.endpoint for each in workspace.mcp.servers if each.endpoint)
         for each in workspace.mcp.registries:
-            yield each.project or (_MCP_REGISTRY if each.provider == "mcp" else "")
+            yield each.project or (OFFICIAL_REGISTRY if each.provider == "mcp" else "")

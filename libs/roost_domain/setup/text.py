@@ -7,10 +7,15 @@ _STYLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _USER_INFO = re.compile(r"(?<=://)[^/@\s]+@")
 
 
-def _one_line(text: str, hidden: Iterable[str]) -> str:
+def masked(text: str, hidden: Iterable[str]) -> str:
+    """The longest first, or a secret that begins with another would show its end."""
     for secret in sorted(filter(None, (each.strip() for each in hidden)), key=len, reverse=True):
         text = text.replace(secret, "***")
-    lines = (line.strip() for line in _USER_INFO.sub("", _STYLE.sub("", text)).splitlines())
+    return text
+
+
+def _one_line(text: str, hidden: Iterable[str]) -> str:
+    lines = (line.strip() for line in _USER_INFO.sub("", _STYLE.sub("", masked(text, hidden))).splitlines())
     return "".join(each if each.isprintable() else " " for each in " | ".join(filter(None, lines)))
 
 

@@ -7,18 +7,17 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BeforeValidator, ByteSize, Field, ValidationInfo, field_validator
 from pydantic_settings import NoDecode
 
+from roost_domain.egress.addresses import is_open
 from roost_platform.images.errors import UnusableImageError
 from roost_platform.images.references import REGISTRY, REPOSITORY, Local, Reference, Remote, parse
 from roost_platform.settings import Settings
-
-_NAT64 = IPv6Network("64:ff9b::/96")
 
 
 def _split(value: object) -> object:
@@ -81,7 +80,7 @@ def is_insecure(reference: Remote, settings: ImageSettings) -> bool:
 
 def check_addresses(addresses: Iterable[str]) -> None:
     """For a registry that only `*` allows."""
-    if not all(_is_public(ip_address(each)) for each in addresses):
+    if not all(is_open(ip_address(each), 443, ()) for each in addresses):
         raise UnusableImageError(
             "its registry is at a private address, so the operator must list it in ROOST_IMAGE_REGISTRIES"
         )
@@ -89,13 +88,3 @@ def check_addresses(addresses: Iterable[str]) -> None:
 
 def _covers(entries: list[str], reference: Remote) -> bool:
     return bool(reference.registry) and any(f"{reference.name}/".startswith(f"{entry}/") for entry in entries)
-
-
-def _is_public(address: IPv4Address | IPv6Address) -> bool:
-    if isinstance(address, IPv6Address):
-        inner = IPv4Address(address.packed[-4:]) if address in _NAT64 else address.ipv4_mapped or address.sixtofour
-        if inner:
-            return _is_public(inner)
-        if address.is_site_local:
-            return False
-    return address.is_global and not (address.is_multicast or address.is_reserved)

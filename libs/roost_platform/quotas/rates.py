@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from prometheus_client import Counter
 
-from roost_domain.egress.pace import Allowance
 from roost_domain.errors import RateLimitedError
+from roost_domain.token_bucket import TokenBucket
 from roost_platform.quotas.ceilings import Ceilings
 
 _REFUSED = Counter("roost_rate_limited_requests", "Requests refused for an atespace's quota.", ["atespace"])
@@ -15,7 +15,7 @@ _REFUSED = Counter("roost_rate_limited_requests", "Requests refused for an atesp
 class Rates:
     def __init__(self, ceilings: Ceilings) -> None:
         self._ceilings = ceilings
-        self._buckets: dict[str, tuple[tuple[float, int], Allowance]] = {}
+        self._buckets: dict[str, tuple[tuple[float, int], TokenBucket]] = {}
 
     def count(self, atespaces: Iterable[str]) -> None:
         """One authorised request, against each of these. One that is refused counts against none."""
@@ -26,7 +26,7 @@ class Rates:
                 self._buckets.pop(atespace, None)
                 continue
             known = self._buckets.get(atespace)
-            _, bucket = self._buckets[atespace] = known if known and known[0] == rate else (rate, Allowance(*rate))
+            _, bucket = self._buckets[atespace] = known if known and known[0] == rate else (rate, TokenBucket(*rate))
             if wait := bucket.wait(now):
                 _REFUSED.labels(atespace).inc()
                 raise RateLimitedError(

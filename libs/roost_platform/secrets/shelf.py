@@ -3,12 +3,11 @@
 from collections.abc import AsyncGenerator
 from typing import Any, Self
 
-from pydantic import ValidationError
-
-from roost_domain.errors import RoostError, TooLargeError
+from roost_domain.errors import TooLargeError
 from roost_domain.units import format_bytes
 from roost_platform.bus import Bus
 from roost_platform.secrets.sealing import Keyring, Place, SecretSettings, Values
+from roost_platform.settings import read_settings
 from roost_platform.shell import Service
 from roost_platform.streams import JetStreamError, Message, Stream
 
@@ -24,11 +23,7 @@ class Shelf(Stream):
 
     @classmethod
     async def open(cls, service: Service[Any]) -> Self:
-        try:
-            settings = SecretSettings(nats_url=service.settings.nats_url, key=service.settings.key)
-        except ValidationError as error:
-            raise RoostError(f"ROOST_SECRET_KEYS: {error.errors()[0]['msg']}") from None
-        shelf = cls(service.bus, Keyring.of(settings))
+        shelf = cls(service.bus, Keyring.of(read_settings(SecretSettings, "secrets")))
         await shelf.ensure(max_bytes=STORE_BYTES, discard="new")
         return shelf
 

@@ -19,15 +19,17 @@ from roost_domain.tasks.reports import FencedError
 from roost_domain.tasks.state import TaskState
 from roost_platform import telemetry
 from roost_platform.background import Nudge
+from roost_platform.images.errors import UnusableImageError
 from roost_platform.snapshots.manifest import Origin
 from roost_platform.snapshots.sealing import UnusableSnapshotError
 from roost_platform.tasks.tunnel import moved
 from roost_worker import leftovers
+from roost_worker.egress.outbound import Outbound
 from roost_worker.gate import Gate
 from roost_worker.guest import Guest
 from roost_worker.handover import hand_over
 from roost_worker.host import Host
-from roost_worker.images.service import PullAbandonedError, UnusableImageError
+from roost_worker.images.service import PullAbandonedError
 from roost_worker.launch import plan_launch
 from roost_worker.local_snapshots import LocalSnapshot
 from roost_worker.notes import Notes
@@ -57,7 +59,7 @@ class Actor:
         self.evicted = False
         self._host = host
         self._tenure = tenure
-        self._outbound = host.egress.outbound(tenure)
+        self._outbound = Outbound(host.egress, tenure)
         self._seat = seat
         self._on_change = on_change
         self._changed = Nudge()

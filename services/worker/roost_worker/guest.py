@@ -30,7 +30,7 @@ class Guest:
     def __init__(self, host: Host, stay: Stay, setup_key: str | None, on_change: Callable[[], object]) -> None:
         self.stay = stay
         self.sandbox, self.rest = stay.sandbox, stay.rest
-        self.preparation = Preparation(stay, host.setups, setup_key, on_change)
+        self.preparation = Preparation(stay, host.secrets, setup_key, on_change)
         self._host = host
         self._watch = CommandWatch(stay.sandbox, host.output, stay.state.id, stay.state.epoch, on_change)
         self._work = Background()

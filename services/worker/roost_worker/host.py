@@ -17,7 +17,6 @@ from roost_worker.egress.service import Egress
 from roost_worker.goldens import Goldens
 from roost_worker.images.service import Images
 from roost_worker.settings import WorkerSettings
-from roost_worker.setup.service import Setups
 from roost_worker.snapshots import Snapshots
 from roost_worker.spares import Spares
 from roost_worker.stay import Attendant, Stay
@@ -38,7 +37,6 @@ class Host:
     catalog: Catalog
     secrets: Secrets
     images: Images
-    setups: Setups
     egress: Egress
     attendants: Sequence[Callable[[Stay], Attendant]]
     default_shape: Shape

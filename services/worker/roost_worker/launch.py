@@ -9,6 +9,7 @@ from roost_platform.snapshots.manifest import Origin, Shape
 from roost_worker.egress.outbound import Outbound
 from roost_worker.host import Host
 from roost_worker.local_snapshots import LocalSnapshot
+from roost_worker.setup.plan import plan_setup
 from roost_worker.tenure import Tenure
 
 
@@ -43,7 +44,7 @@ async def _first_launch(host: Host, tenure: Tenure, outbound: Outbound) -> Launc
     shape = host.default_shape.model_copy(update={"image": image, "limits": spec.limits})
     if not spec.workspaces:
         return Launch(shape, host.goldens.get(shape), {})
-    key, plan = await host.setups.plan(tenure, outbound, shape)
+    key, plan = await plan_setup(tenure, outbound, shape)
     if key and (prepared := host.goldens.prepared(key)):
         return Launch(shape, prepared, prepared.origin.notes)
     return Launch(shape, host.goldens.get(shape), {"setup": plan}, setup_key=key)

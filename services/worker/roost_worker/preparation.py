@@ -7,7 +7,8 @@ from roost_domain.errors import RoostError
 from roost_domain.tasks.facts import SetupFailed
 from roost_domain.tasks.reports import FencedError, Note
 from roost_platform.background import Background
-from roost_worker.setup.service import Setups
+from roost_platform.secrets import Secrets
+from roost_worker.setup.run import run_setup
 from roost_worker.stay import Stay
 
 logger = logging.getLogger(__name__)
@@ -15,12 +16,12 @@ _DONE = "prepared"
 
 
 class Preparation:
-    def __init__(self, stay: Stay, setups: Setups, key: str | None, on_change: Callable[[], object]) -> None:
+    def __init__(self, stay: Stay, secrets: Secrets, key: str | None, on_change: Callable[[], object]) -> None:
         self.key = key
         self.has_run = False
         """The set-up has come to its end, and may now be kept for later tasks."""
         self._stay = stay
-        self._setups = setups
+        self._secrets = secrets
         self._on_change = on_change
         self._work = Background()
 
@@ -49,7 +50,7 @@ class Preparation:
         stay = self._stay
         try:
             with stay.rest.working(), stay.tenure.span("set up"):
-                if not await self._setups.run(stay):
+                if not await run_setup(stay, self._secrets):
                     self.key = None
             self.has_run = True
         except FencedError:

@@ -9,17 +9,20 @@ from functools import partial
 from pathlib import Path
 from secrets import token_hex
 
+from roost_domain.approvals import APPROVAL
 from roost_domain.errors import RoostError
 from roost_domain.tasks.evolve import TASK
 from roost_domain.tasks.facts import Holder
 from roost_domain.tasks.spec import Limits
 from roost_platform import shell, tls
+from roost_platform.accounts import Accounts
 from roost_platform.artifacts import Artifacts
 from roost_platform.background import Background, Nudge, persistently
 from roost_platform.catalog import Catalog
 from roost_platform.leases import Lease
 from roost_platform.repository import Repository
 from roost_platform.secrets import Secrets
+from roost_platform.settings import read_settings
 from roost_platform.snapshots.manifest import Shape
 from roost_platform.snapshots.store import SnapshotStore
 from roost_platform.streams import SequenceConflictError
@@ -29,19 +32,21 @@ from roost_platform.tasks.reach import Reach
 from roost_worker import leftovers
 from roost_worker.bundle import ensure_bundle
 from roost_worker.egress.service import Egress
+from roost_worker.egress.wall import Wall
 from roost_worker.goldens import Goldens
 from roost_worker.host import Host
 from roost_worker.images.service import Images
 from roost_worker.ingress import Ingress
 from roost_worker.local_snapshots import LocalSnapshots
-from roost_worker.metadata.asking import Asking
-from roost_worker.metadata.children import Children
-from roost_worker.models.service import Models
+from roost_worker.metadata.asking import Asker
+from roost_worker.metadata.children import Parent, TreeSettings
+from roost_worker.models.calls import ModelCalls
+from roost_worker.models.purse import Bookkeeper
+from roost_worker.models.settings import ModelSettings
 from roost_worker.recovery import recover
 from roost_worker.relaying import Relaying
 from roost_worker.sandbox.processes import adopt_orphans
 from roost_worker.settings import WorkerSettings
-from roost_worker.setup.service import Setups
 from roost_worker.slots import Slots
 from roost_worker.snapshots import Snapshots
 from roost_worker.spares import Spares
@@ -100,15 +105,14 @@ async def _host(service: Service) -> Host:
     ip = address.rpartition(":")[0].strip("[]") or "127.0.0.1"
     spares = Spares(leftovers.directory(directory), artifacts, settings.spares)
     secrets, reach = await Secrets.open(service), await Reach.start(service, name)
-    egress = await Egress.open(service, secrets, reach, lease)
-    models, asking = await Models.open(service, secrets), await Asking.open(service)
-    children, relaying = await Children.open(service, reach), Relaying(settings, service.exits)
+    models, trees = read_settings(ModelSettings, "models"), read_settings(TreeSettings, "trees")
+    output = await Output.open(service.bus)
     return Host(
         settings=settings,
         holder=Holder(name=name, session=lease.session, address=address, ip=ip),
         lease=lease,
         tasks=Repository(service.log, TASK),
-        output=await Output.open(service.bus),
+        output=output,
         artifacts=artifacts,
         snapshots=snapshots,
         spares=spares,
@@ -116,9 +120,14 @@ async def _host(service: Service) -> Host:
         catalog=Catalog(service.log),
         secrets=secrets,
         images=await Images.open(service, artifacts),
-        setups=await Setups.open(service),
-        egress=egress,
-        attendants=[egress.attend, models.attend, asking.attend, children.attend, relaying.attend],
+        egress=Egress.open(service, secrets, reach, lease),
+        attendants=[
+            Wall,
+            partial(ModelCalls, models, secrets, Bookkeeper(Accounts(service.log), service.background)),
+            partial(Asker, Repository(service.log, APPROVAL), reach.tasks),
+            partial(Parent, trees, reach, output),
+            Relaying(settings, service.exits).attend,
+        ],
         default_shape=shape,
         reach=reach,
     )

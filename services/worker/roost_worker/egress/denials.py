@@ -4,9 +4,9 @@ import asyncio
 import time
 from contextlib import suppress
 
-from roost_domain.egress.pace import Allowance
 from roost_domain.tasks.facts import EgressDenied
 from roost_domain.tasks.reports import FencedError, Note
+from roost_domain.token_bucket import TokenBucket
 from roost_platform.background import Background
 from roost_worker.tenure import Tenure
 
@@ -17,7 +17,7 @@ _SETTLE_SECONDS = 2
 class Denials:
     def __init__(self, tenure: Tenure) -> None:
         self._tenure = tenure
-        self._allowance = Allowance(1 / _EVERY_SECONDS, _BURST)
+        self._rate = TokenBucket(1 / _EVERY_SECONDS, _BURST)
         self._recent: dict[tuple[str, int | None], float] = {}
         self._skipped = 0
         self._unreported: set[asyncio.Task[None]] = set()
@@ -26,10 +26,10 @@ class Denials:
     def add(self, host: str, port: int | None, reason: str) -> None:
         now = time.monotonic()
         self._recent = {place: when for place, when in self._recent.items() if now - when < _EVERY_SECONDS}
-        if (host, port) in self._recent or self._allowance.wait(now) or len(self._unreported) >= _BURST:
+        if (host, port) in self._recent or self._rate.wait(now) or len(self._unreported) >= _BURST:
             self._skipped += 1
             return
-        self._allowance.take(now)
+        self._rate.take(now)
         self._recent[host, port] = now
         fact, self._skipped = EgressDenied(host=host[:253], port=port, reason=reason, skipped=self._skipped), 0
         reporting = self._work.spawn(self._report(fact))

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from roost_domain.egress.addresses import literal
 from roost_domain.egress.book import Book
-from roost_domain.egress.pace import Allowance
+from roost_domain.token_bucket import TokenBucket
 from roost_worker.egress.sockets import until_readable
 from roost_worker.stay import Stay
 
@@ -21,7 +21,7 @@ class Names:
     def __init__(self, stay: Stay) -> None:
         self.book = Book(stay.notes.get(_NOTE))
         self._stay = stay
-        self._allowance = Allowance(_QUERIES_PER_SECOND, _BURST)
+        self._rate = TokenBucket(_QUERIES_PER_SECOND, _BURST)
 
     async def serve_datagrams(self, sock: socket.socket) -> None:
         """Until cancelled. Queries past the rate wait in the socket's buffer, and past that are dropped."""
@@ -53,7 +53,7 @@ class Names:
         # Most tasks never ask, and the library is slow to load.
         from dns import exception, message, opcode, rcode, rdataclass, rdatatype, rrset
 
-        await asyncio.sleep(self._allowance.take(time.monotonic()))
+        await asyncio.sleep(self._rate.take(time.monotonic()))
         if self._stay.sandbox.busy or not self._stay.lease.valid:
             return None  # An address given out during a checkpoint could be missing from its notes.
         try:

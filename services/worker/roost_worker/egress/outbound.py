@@ -6,9 +6,7 @@ import re
 import socket
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
-from concurrent.futures import Executor
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
@@ -17,19 +15,16 @@ from aiohttp.client_proto import ResponseHandler
 from multidict import CIMultiDict
 from yarl import URL
 
+from roost_domain.config.checks import TASK_DOMAIN
 from roost_domain.config.gateway import HeaderRule
-from roost_domain.egress.pace import Allowance
-from roost_domain.egress.policy import TASKS, Policy, canonical
-from roost_domain.errors import ForbiddenError, InvalidError, UnavailableError, UnreachableError
-from roost_platform.leases import Lease
-from roost_platform.secrets import Secrets
+from roost_domain.egress.policy import Policy, canonical
+from roost_domain.errors import ForbiddenError, InvalidError, UnreachableError
+from roost_domain.token_bucket import TokenBucket
 from roost_worker.egress.denials import Denials
 from roost_worker.egress.dialer import Dialer, authority, unreachable
 from roost_worker.egress.lookups import Lookups
-from roost_worker.egress.peers import Peers
-from roost_worker.egress.settings import EgressSettings
+from roost_worker.egress.service import Egress
 from roost_worker.egress.spans import outbound_span
-from roost_worker.egress.trust import Trust
 from roost_worker.tenure import Tenure
 
 logger = logging.getLogger(__name__)
@@ -39,29 +34,17 @@ _OWN_HEADERS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 Body = bytes | AsyncIterable[bytes] | None
 
 
-@dataclass(frozen=True)
-class Ways:
-    """What one worker's tasks share."""
-
-    settings: EgressSettings
-    lookup_threads: Executor
-    peers: Peers
-    trust: Trust
-    secrets: Secrets
-    lease: Lease
-
-
 class Outbound:
-    def __init__(self, ways: Ways, tenure: Tenure) -> None:
+    def __init__(self, egress: Egress, tenure: Tenure) -> None:
         self.policy = Policy.of(tenure.state.spec, tenure.bindings)
         self.denials = Denials(tenure)
-        self.trust = ways.trust
-        self._ways = ways
-        self._dialer = Dialer(ways.settings, Lookups(ways.lookup_threads))
+        self.trust = egress.trust
+        self._egress = egress
+        self._dialer = Dialer(egress.settings, Lookups(egress.lookup_threads))
         self._tenure = tenure
         self._session: aiohttp.ClientSession | None = None
         self._responses: dict[ClientResponse, tuple[str, int]] = {}
-        self._complaints = Allowance(1 / 60, 5)
+        self._complaints = TokenBucket(1 / 60, 5)
         tenure.on_rebind.append(self._rebind)
 
     def _rebind(self) -> None:
@@ -78,14 +61,13 @@ class Outbound:
     def check(self, host: str, port: int) -> None:
         if not self.policy.allows(host, port):
             raise self.deny(host, port, self.policy.why_not)
-        if not self._ways.lease.valid:
-            raise UnavailableError("the worker has lost touch with Roost; try again shortly")
+        self._egress.lease.check()
 
     async def connect(self, host: str, port: int) -> socket.socket:
         self.check(host, port)
         try:
-            if host.endswith(TASKS):
-                return await self._ways.peers.dial(self._tenure.state, self._tenure.task_cause, host, port)
+            if host.endswith(TASK_DOMAIN):
+                return await self._egress.peers.dial(self._tenure.state, self._tenure.task_cause, host, port)
             return await self._dialer.dial(host, port, is_listed=self.policy.lists(host, port))
         except ForbiddenError as error:
             raise self.deny(host, port, error.message) from None
@@ -140,7 +122,7 @@ class Outbound:
 
     async def _credential(self, rule: HeaderRule) -> str:
         ref = rule.secret_key
-        value = (await self._ways.secrets.value(self._tenure.state.atespace, ref)).decode("latin-1").strip()
+        value = (await self._egress.secrets.value(self._tenure.state.atespace, ref)).decode("latin-1").strip()
         if not _HEADER_VALUE.fullmatch(value):
             raise InvalidError(f"key {ref.key} of the Secret {ref.name} cannot be a header; make it one line of ASCII")
         return rule.prefix + value
@@ -182,6 +164,6 @@ class _Connector(aiohttp.BaseConnector):
         tls: dict[str, Any] = {"ssl": self._outbound.trust.upstream, "server_hostname": host} if req.is_ssl() else {}
         protocol: ResponseHandler
         _, protocol = await asyncio.get_running_loop().create_connection(self._factory, sock=sock, **tls)
-        if host.endswith(TASKS):
+        if host.endswith(TASK_DOMAIN):
             protocol.force_close()  # Kept for later, it would keep that task awake.
         return protocol

@@ -5,7 +5,7 @@ import socket
 from collections import Counter
 from contextlib import ExitStack, suppress
 
-from roost_domain.egress.policy import TASKS
+from roost_domain.config.checks import TASK_DOMAIN
 from roost_domain.errors import ForbiddenError, NotFoundError
 from roost_domain.resources import check_name
 from roost_domain.tasks.family import is_hidden_from
@@ -33,9 +33,9 @@ class Peers:
     async def dial(self, caller: TaskState, cause: Cause, host: str, port: int) -> socket.socket:
         """The other task stays awake until the socket is closed."""
         try:
-            key = caller.atespace, check_name(host.removesuffix(TASKS))
+            key = caller.atespace, check_name(host.removesuffix(TASK_DOMAIN))
         except ValueError:
-            raise NotFoundError(f"{host} names no task; write NAME{TASKS}") from None
+            raise NotFoundError(f"{host} names no task; write NAME{TASK_DOMAIN}") from None
         if self._tunnels[caller.id] >= MAX_TUNNELS:
             raise ForbiddenError(f"the task has {MAX_TUNNELS} connections to other tasks open", code="egress_denied")
         with ExitStack() as exits:

@@ -15,10 +15,11 @@ from typing import Any
 
 from aiohttp import web
 
+from roost_domain.config.checks import TASK_DOMAIN
 from roost_domain.egress.book import MADE_UP
-from roost_domain.egress.pace import Allowance, is_tls
-from roost_domain.egress.policy import TASKS
+from roost_domain.egress.pace import is_tls
 from roost_domain.errors import RoostError
+from roost_domain.token_bucket import TokenBucket
 from roost_platform.background import Background, cancel
 from roost_worker.egress import trust
 from roost_worker.egress.intercept import Forwarder, serve_http
@@ -42,7 +43,7 @@ class Wall(Attendant):
         self._stay = stay
         self._outbound = stay.outbound
         self._names = Names(stay)
-        self._allowance = Allowance(_CONNECTIONS_PER_SECOND, MAX_CONNECTIONS)
+        self._rate = TokenBucket(_CONNECTIONS_PER_SECOND, MAX_CONNECTIONS)
         self._connections = Background()
         self._open: dict[Callable[[], object], tuple[str, int, tuple[bool, bool]]] = {}
         """By what cuts it: where each connection leads, and how it was treated."""
@@ -76,7 +77,7 @@ class Wall(Attendant):
                 await asyncio.sleep(0.1)
                 continue
             self._connections.spawn(self._take(guest))
-            await asyncio.sleep(self._allowance.take(time.monotonic()))
+            await asyncio.sleep(self._rate.take(time.monotonic()))
 
     async def _take(self, guest: socket.socket) -> None:
         with guest:
@@ -119,7 +120,7 @@ class Wall(Attendant):
                 cut()
 
     async def _carry(self, guest: socket.socket, host: str, port: int, cut: Callable[[], object]) -> None:
-        (is_model, has_credentials), is_task = self._treatment(host, port), host.endswith(TASKS)
+        (is_model, has_credentials), is_task = self._treatment(host, port), host.endswith(TASK_DOMAIN)
         with ExitStack() as exits:
 
             async def connect() -> socket.socket:

@@ -18,11 +18,11 @@ from roost_domain.tasks.facts import ImagePinned, StartProgressed
 from roost_domain.tasks.reports import Note
 from roost_domain.tasks.state import TaskState
 from roost_platform.artifacts import Artifacts
-from roost_platform.images.errors import ImageError
-from roost_platform.images.errors import UnusableImageError as UnusableImageError
+from roost_platform.images.errors import ImageError, UnusableImageError
 from roost_platform.images.lookup import Lookups
 from roost_platform.images.references import Reference
 from roost_platform.images.rules import ImageSettings
+from roost_platform.settings import read_settings
 from roost_platform.shell import Service
 from roost_worker.images import upkeep
 from roost_worker.images.pull import Pull, cache_name
@@ -94,7 +94,7 @@ class Images:
 
     @classmethod
     async def open(cls, service: Service[Any], artifacts: Artifacts) -> Self:
-        settings = ImageSettings()
+        settings = read_settings(ImageSettings, "images")
         images = cls(settings, artifacts)
         service.exits.callback(images._lookups.close)
 

@@ -10,43 +10,29 @@ import json
 from collections.abc import Mapping
 from contextlib import aclosing
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from aiohttp import web
 
 from roost_domain.approvals.commands import Ask, Question, Withdraw
-from roost_domain.approvals.state import APPROVAL, TASK_KIND, Approval, AskerRef
+from roost_domain.approvals.state import TASK_KIND, Approval, AskerRef
 from roost_domain.events import Command
 from roost_domain.tasks.commands import Wake
-from roost_domain.tasks.evolve import TASK
 from roost_domain.tasks.facts import ApprovalAwaited, TaskRef
 from roost_domain.tasks.reports import Note
 from roost_domain.tasks.state import TaskState
 from roost_platform.background import Nudge, persistently
 from roost_platform.repository import Head, Repository
-from roost_platform.shell import Service
-from roost_worker.metadata.questions import ID_PREFIX, Allowance, approval_id, read_question
+from roost_worker.bodies import read_request
+from roost_worker.metadata.questions import ID_PREFIX, MAX_BODY_BYTES, Allowance, approval_id, parse_question
 from roost_worker.stay import Attendant, Handler, Stay
 
 _HANG_UP_SECONDS = 10
 """How long a running guest has to repeat a call that was cut."""
 
 
-class Asking:
-    def __init__(self, approvals: Repository[Approval], tasks: Repository[TaskState]) -> None:
-        self._approvals = approvals
-        self._tasks = tasks
-
-    @classmethod
-    async def open(cls, service: Service[Any]) -> Self:
-        return cls(Repository(service.log, APPROVAL), Repository(service.log, TASK))
-
-    def attend(self, stay: Stay) -> "Asker":
-        return Asker(stay, self._approvals, self._tasks)
-
-
 class Asker(Attendant):
-    def __init__(self, stay: Stay, approvals: Repository[Approval], tasks: Repository[TaskState]) -> None:
+    def __init__(self, approvals: Repository[Approval], tasks: Repository[TaskState], stay: Stay) -> None:
         self._stay = stay
         self._approvals = approvals
         self._tasks = tasks
@@ -90,7 +76,7 @@ class Asker(Attendant):
         id = approval_id(self._me.id, request)
         self._calls.append(id)
         try:
-            question = await read_question(request)
+            question = parse_question(await read_request(request, MAX_BODY_BYTES, "send a summary"))
             with self._stay.rest.working():
                 known = await persistently(partial(self._approvals.load, (self._stay.state.atespace, id)))
                 self._allowance.admit(id, is_new=known.state is None)

@@ -9,26 +9,24 @@ import re
 import secrets
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
 
 from aiohttp import web
 from pydantic import Field, ValidationError
 
-from roost_domain.egress.pace import Allowance
-from roost_domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError, TooLargeError
+from roost_domain.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from roost_domain.resources import Document, Labels, Name
 from roost_domain.tasks.family import AddChild, CreateChild, DeleteDescendant, RemoveChild, child_spec, ref
 from roost_domain.tasks.spec import TaskSpec
 from roost_domain.tasks.state import TaskState
 from roost_domain.tasks.status import render
+from roost_domain.token_bucket import TokenBucket
 from roost_platform.background import cancel, persistently
 from roost_platform.repository import RECHECK_SECONDS
 from roost_platform.settings import Settings
-from roost_platform.shell import Service
 from roost_platform.tasks.output import Output
 from roost_platform.tasks.reach import Reach
 from roost_platform.tasks.tunnel import DEFAULT_PORT, Target, Tunnel
+from roost_worker.bodies import read_request
 from roost_worker.metadata.child_calls import relay
 from roost_worker.stay import Attendant, Handler, Stay
 
@@ -49,26 +47,14 @@ class _NewChild(Document):
     spec: TaskSpec
 
 
-@dataclass(frozen=True)
-class Children:
-    settings: TreeSettings
-    reach: Reach
-    output: Output
-
-    @classmethod
-    async def open(cls, service: Service[Any], reach: Reach) -> Self:
-        return cls(TreeSettings(), reach, await Output.open(service.bus))
-
-    def attend(self, stay: Stay) -> Attendant:
-        return _Parent(self, stay)
-
-
-class _Parent(Attendant):
-    def __init__(self, shared: Children, stay: Stay) -> None:
-        self._shared = shared
-        self._tasks = shared.reach.tasks
+class Parent(Attendant):
+    def __init__(self, settings: TreeSettings, reach: Reach, output: Output, stay: Stay) -> None:
+        self._settings = settings
+        self._reach = reach
+        self._output = output
+        self._tasks = reach.tasks
         self._stay = stay
-        self._births = Allowance(_BIRTHS_PER_SECOND, shared.settings.max_children)
+        self._births = TokenBucket(_BIRTHS_PER_SECOND, settings.max_children)
 
     def routes(self) -> Mapping[str, Handler]:
         return {"children": self._handle}
@@ -105,20 +91,17 @@ class _Parent(Attendant):
         return child
 
     async def _create(self, request: web.BaseRequest) -> TaskState:
-        parent, settings = self._stay.state, self._shared.settings
+        parent, settings = self._stay.state, self._settings
         asked = await _read_child(request)
         if parent.depth >= settings.max_child_depth:
             raise ConflictError(f"a tree has at most {settings.max_child_depth} levels of children", code="too_deep")
         call_id = re.match("[0-9a-f]{8}", request.headers.get("Roost-Call", ""))
         name = asked.name or f"{parent.name[:54].rstrip('-')}-{call_id[0] if call_id else secrets.token_hex(4)}"
-        key, create = (
-            (parent.atespace, name),
-            CreateChild(parent, name, asked.labels, child_spec(asked.spec, parent.spec)),
-        )
-        cause = self._stay.tenure.task_cause
+        create = CreateChild(parent, name, asked.labels, child_spec(asked.spec, parent.spec))
+        key, cause = (parent.atespace, name), self._stay.tenure.task_cause
         if is_new := (await self._tasks.load(key)).state is None:
             await asyncio.sleep(self._births.take(time.monotonic()))  # Each birth stays in the log for good.
-        async with self._shared.reach.census.admitting(key):
+        async with self._reach.census.admitting(key):
             if is_new:
                 for ancestor in dict.fromkeys([parent.root or ref(parent), ref(parent)]):
                     add = AddChild(ancestor.id, name, settings.max_children)
@@ -157,7 +140,7 @@ class _Parent(Attendant):
         response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
         response.force_close()
         await response.prepare(request)
-        async for _, data in self._shared.output.read(child.id):
+        async for _, data in self._output.read(child.id):
             await response.write(data)
         return response
 
@@ -166,17 +149,17 @@ class _Parent(Attendant):
         assert task is not None
         while True:
             with self._stay.calling_out(task.cancel):
-                if tunnel := await self._reach(child):
+                if tunnel := await self._tunnel_to(child):
                     return await relay(request, path, tunnel)
             # Parents that all hold slots while they call would leave none for their children. So make way.
             until = time.time() + self._stay.rest.shortest_nap * random.uniform(1.5, 3)
             with self._stay.rest.waiting(until):
                 await asyncio.sleep(until - time.time())
 
-    async def _reach(self, child: TaskState) -> Tunnel | None:
+    async def _tunnel_to(self, child: TaskState) -> Tunnel | None:
         """None if the child gets no slot."""
         cause, target = self._stay.tenure.task_cause, Target(port=DEFAULT_PORT)
-        opening = asyncio.create_task(self._shared.reach.open(child.key, target, cause.principal, cause.event))
+        opening = asyncio.create_task(self._reach.open(child.key, target, cause.principal, cause.event))
         try:
             while not (await asyncio.wait([opening], timeout=_SLOT_PATIENCE_SECONDS))[0]:
                 if not (await self._child(child.name)).has_slot and not opening.done():
@@ -187,10 +170,8 @@ class _Parent(Attendant):
 
 
 async def _read_child(request: web.BaseRequest) -> _NewChild:
-    if (request.content_length or _MAX_BODY + 1) > _MAX_BODY:
-        raise TooLargeError(f"send JSON of at most {_MAX_BODY // 1024} KiB, with a Content-Length")
     try:
-        return _NewChild.model_validate_json(await request.read())
+        return _NewChild.model_validate_json(await read_request(request, _MAX_BODY, "send a smaller spec"))
     except ValidationError as error:
         faults = "; ".join(f"{'.'.join(map(str, each['loc'])) or 'body'}: {each['msg']}" for each in error.errors()[:5])
         raise InvalidError(f'{faults}. Send JSON like {{"name": "helper", "spec": {{"command": ["true"]}}}}') from None

@@ -1,6 +1,5 @@
 """What a guest asks through its metadata server, and how much it may ask. All of it is hostile."""
 
-import asyncio
 import codecs
 import hashlib
 import time
@@ -11,7 +10,7 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from roost_domain.approvals.commands import Question
-from roost_domain.errors import InvalidError, RoostError, TooLargeError
+from roost_domain.errors import InvalidError, RoostError
 from roost_domain.resources import Document
 from roost_domain.units import parse_seconds
 from roost_worker.notes import Notes
@@ -21,7 +20,6 @@ MAX_OPEN = 16
 MAX_PER_HOUR = 600
 MAX_BODY_BYTES = 256 * 1024
 _MAX_FORM_FIELDS = 64
-_BODY_SECONDS = 30
 _NOTE = "approvals"
 _USAGE = "send action, and any of details, timeout and deciders, as JSON or with curl --data-urlencode"
 
@@ -43,20 +41,6 @@ def approval_id(task_id: str, request: web.BaseRequest) -> str:
     if not (call := request.headers.get("Roost-Call")):
         raise InvalidError("this call would not outlast a sleep; send it to $AX_METADATA_URL")
     return ID_PREFIX + hashlib.sha256(f"{task_id} {call!a}".encode()).hexdigest()[:16]
-
-
-async def read_question(request: web.BaseRequest) -> Question:
-    too_large = TooLargeError(f"the body is over {MAX_BODY_BYTES // 1024} KiB; send a summary")
-    if (request.content_length or 0) > MAX_BODY_BYTES:
-        raise too_large
-    try:
-        async with asyncio.timeout(_BODY_SECONDS):
-            await request.content.readexactly(MAX_BODY_BYTES + 1)
-    except asyncio.IncompleteReadError as whole:
-        return parse_question(whole.partial)
-    except TimeoutError:
-        raise InvalidError(f"the body did not arrive within {_BODY_SECONDS} s; send it again") from None
-    raise too_large
 
 
 def parse_question(body: bytes) -> Question:

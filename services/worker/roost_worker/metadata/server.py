@@ -10,7 +10,7 @@ from datetime import datetime
 import yaml
 from aiohttp import web
 
-from roost_domain.errors import RoostError, UnavailableError
+from roost_domain.errors import RoostError
 from roost_domain.tasks.status import render
 from roost_domain.units import MAX_DURATION_SECONDS, parse_seconds
 from roost_platform.problems import problem
@@ -77,8 +77,7 @@ class Metadata:
                     self._last_cost = time.perf_counter() - began
         # What has effects waits until the log says that this copy runs, and needs the lease.
         await self._stay.gate.wait_for_start()
-        if not self._stay.lease.valid:
-            raise UnavailableError("the worker has lost touch with Roost; try again shortly")
+        self._stay.lease.check()
         return await self._routes[named[1]](request, named[2])
 
     async def _sleep(self, request: web.BaseRequest, _: str) -> web.Response:
@@ -107,13 +106,19 @@ class Metadata:
         raise web.HTTPNotFound(text=f"not found; try /healthz, /readyz, or {PREFIX}/ and one of: {names}\n")
 
 
+def call_began(request: web.BaseRequest) -> float:
+    """When the guest first sent it. The runner notes that, since it repeats a call after each wake."""
+    try:
+        return float(request.headers.get("Roost-Call", "").rpartition(" ")[2])
+    except ValueError:
+        return time.time()
+
+
 def _wake_time(request: web.BaseRequest) -> float:
-    """`for` counts from when the call first began, which the runner notes, since it repeats a call after each wake."""
-    query, now = request.query, time.time()
+    query = request.query
     try:
         if list(query) == ["for"]:
-            began = float(request.headers.get("Roost-Call", f"- {now}").rpartition(" ")[2])
-            when = began + parse_seconds(query["for"])
+            when = call_began(request) + parse_seconds(query["for"])
         elif list(query) == ["until"]:
             until = datetime.fromisoformat(query["until"].replace(" ", "+"))  # In a query, a bare + is a space.
             if until.tzinfo is None:
@@ -121,7 +126,7 @@ def _wake_time(request: web.BaseRequest) -> float:
             when = until.timestamp()
         else:
             raise ValueError("give either ?for=10m or ?until=2030-01-01T09:00:00Z")
-        if not 0 <= when <= now + MAX_DURATION_SECONDS:
+        if not 0 <= when <= time.time() + MAX_DURATION_SECONDS:
             raise ValueError("choose a time within ten years")
     except (ValueError, OverflowError) as error:
         raise web.HTTPBadRequest(text=f"{error}\n") from None

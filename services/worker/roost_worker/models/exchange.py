@@ -3,77 +3,26 @@
 A call that the provider refuses costs nothing. One that is broken off is charged with what is known of it.
 """
 
-import asyncio
 import json
 import re
-import time
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
 
-from aiohttp import ClientError, ClientResponse, web
+from aiohttp import ClientError, ClientResponse
 
 from roost_domain.config.model import ModelSpec
 from roost_domain.errors import InvalidError, UnreachableError
 from roost_domain.spending.metering import MAX_ANSWER_BYTES, EventSplitter, Meter
 from roost_domain.spending.providers import Target, checked_body, error_body, request_headers
+from roost_worker.bodies import read_at_most
 from roost_worker.egress.outbound import Outbound
+from roost_worker.models.caller import Answer, Caller
 from roost_worker.models.purse import Purse
 
 _PASSED_BACK = re.compile(
     r"content-type|retry-after(-ms)?|x-should-retry|(x-)?request-id|(anthropic|x)-ratelimit-[a-z0-9_-]+", re.IGNORECASE
 )
-_STALL_SECONDS = 60
-"""How long, in all, a guest may keep its answer waiting. It could otherwise hold back the usage at the end."""
 _MIN_KEY_BYTES = 8
 """A shorter key is a stand-in such as `none`, and blanking it out would damage answers."""
-
-
-@dataclass(frozen=True)
-class Answer:
-    status: int
-    headers: dict[str, str]
-    body: bytes
-
-
-class Listener:
-    """The guest's end of a call. Once it has hung up, what is written to it is dropped."""
-
-    def __init__(self, request: web.BaseRequest) -> None:
-        self.response = web.StreamResponse()
-        self._request = request
-        self._patience: float = _STALL_SECONDS
-
-    async def begin(self, status: int, headers: Mapping[str, str]) -> None:
-        self.response.set_status(status)
-        self.response.headers.update(headers)
-        self.response.force_close()
-        with suppress(ConnectionError):
-            await self.response.prepare(self._request)
-
-    async def write(self, data: bytes) -> None:
-        if not (data and self.response.prepared):
-            return
-        began = time.monotonic()
-        try:
-            async with asyncio.timeout(self._patience):
-                await self.response.write(data)
-        except (ConnectionError, TimeoutError):
-            self.cut()
-        self._patience -= time.monotonic() - began
-
-    async def end(self, answer: Answer | None) -> None:
-        if answer:
-            await self.begin(answer.status, answer.headers | {"Content-Length": str(len(answer.body))})
-            await self.write(answer.body)
-        if self.response.prepared:
-            with suppress(ConnectionError):
-                await self.response.write_eof()
-
-    def cut(self) -> None:
-        """So that part of an answer is never taken for the whole."""
-        if transport := self._request.transport:
-            transport.abort()
 
 
 class Exchange:
@@ -87,13 +36,13 @@ class Exchange:
         self._body, self._hides_usage = checked_body(model.provider, to, body)
         self._meter = Meter(model.provider, len(body))
 
-    async def run(self, outbound: Outbound, purse: Purse, listener: Listener | None) -> Answer | None:
-        """A stream goes to the listener as it comes. Any other answer is returned."""
+    async def run(self, outbound: Outbound, purse: Purse, caller: Caller | None) -> Answer | None:
+        """A stream goes to the caller as it comes. Any other answer is returned."""
         to, response, was_sent = self._to, None, True
         try:
             async with outbound.request(to.method, to.url(self._model), self._headers, self._body or None) as response:
-                if listener and response.status == 200 and response.content_type == "text/event-stream":
-                    await self._stream(response, listener)
+                if caller and response.status == 200 and response.content_type == "text/event-stream":
+                    await self._stream(response, caller)
                     return None
                 return await self._whole(response)
         except Exception as error:
@@ -105,27 +54,24 @@ class Exchange:
             if to.is_counted and (response.status < 300 if response else was_sent):
                 purse.charge(self._meter.usage)
 
-    async def _stream(self, response: ClientResponse, listener: Listener) -> None:
-        await listener.begin(response.status, self._passed_back(response))
+    async def _stream(self, response: ClientResponse, caller: Caller) -> None:
+        await caller.begin(response.status, self._passed_back(response))
         events = EventSplitter()
         async for chunk in response.content.iter_any():
             shown = [each for each in events.feed(chunk) if not (self._meter.read_event(each) and self._hides_usage)]
-            await listener.write(self._blanked(b"".join(shown)))
+            await caller.write(self._blanked(b"".join(shown)))
         self._meter.read_event(bytes(events.rest))
-        await listener.write(self._blanked(bytes(events.rest)))
+        await caller.write(self._blanked(bytes(events.rest)))
 
     async def _whole(self, response: ClientResponse) -> Answer:
         if response.status == 401:  # Providers quote a part of the key in this one.
             message = "the provider refused the Model's key; check its secretKey, and the value in that Secret"
             refusal = json.dumps(error_body(self._model.provider, 401, "invalid_api_key", message)).encode()
             return Answer(401, {"content-type": "application/json"}, refusal)
-        body = bytearray()
-        async for chunk in response.content.iter_any():
-            body += chunk
-            if len(body) > MAX_ANSWER_BYTES:
-                raise InvalidError(f"the provider's answer is over {MAX_ANSWER_BYTES >> 20} MiB; ask for less")
-        self._meter.read_body(whole := bytes(body))
-        return Answer(response.status, self._passed_back(response), self._blanked(whole))
+        if (body := await read_at_most(response.content, MAX_ANSWER_BYTES)) is None:
+            raise InvalidError(f"the provider's answer is over {MAX_ANSWER_BYTES >> 20} MiB; ask for less")
+        self._meter.read_body(body)
+        return Answer(response.status, self._passed_back(response), self._blanked(body))
 
     def _passed_back(self, response: ClientResponse) -> dict[str, str]:
         kept = {name.lower(): value for name, value in response.headers.items() if _PASSED_BACK.fullmatch(name)}

@@ -7,10 +7,11 @@ import asyncio
 
 from roost_domain.errors import ConflictError, InvalidError, NotFoundError, TimedOutError
 from roost_domain.setup.conversation import Call, Tool, converse
-from roost_domain.setup.text import beginning
+from roost_domain.setup.text import beginning, masked
 from roost_domain.tasks.state import TaskState
 from roost_domain.units import parse_seconds
 from roost_worker.models.calls import ModelCalls
+from roost_worker.models.retries import ask_model
 from roost_worker.setup.console import Console
 from roost_worker.stay import Stay
 
@@ -85,7 +86,7 @@ class GoalAgent:
         conversation.say(goal)
         was_reminded = False
         for _ in range(_MAX_TURNS):
-            turn = conversation.hear(await self._stay.attendant(ModelCalls).call(model, *conversation.request()))
+            turn = conversation.hear(await ask_model(self._stay.attendant(ModelCalls), model, *conversation.request()))
             if turn.text.strip():
                 self._say(turn.text)
             if len(turn.calls) > _MAX_CALLS:
@@ -129,9 +130,7 @@ class GoalAgent:
         self._last_code = result.code
         if result.code:
             self._say(f"exit code {result.code}")
-        output = result.tail
-        for secret in filter(None, self._console.hidden):
-            output = output.replace(secret, "***")
+        output = masked(result.tail, self._console.hidden)
         return f"exit code {result.code}\n{'[...]' if len(output) > _SHOWN else ''}{output[-_SHOWN:]}"
 
     def _say(self, text: str) -> None:

@@ -13,6 +13,7 @@ from roost_domain.errors import NotFoundError, TooLargeError, UnreachableError
 from roost_domain.setup import mcp
 from roost_domain.setup.git import Pin, parse_advertisement
 from roost_domain.setup.steps import Listing
+from roost_worker.bodies import read_at_most
 from roost_worker.egress.outbound import Outbound
 
 _REDIRECTS = 5
@@ -33,12 +34,9 @@ async def _get(outbound: Outbound, url: str, headers: dict[str, str], limit: int
                     continue
                 if response.status != 200:
                     raise (NotFoundError if response.status == 404 else UnreachableError)(f"HTTP {response.status}")
-                body = bytearray()
-                async for chunk in response.content.iter_any():
-                    body += chunk
-                    if len(body) > limit:
-                        raise TooLargeError(f"the answer is over {limit // 2**20} MiB")
-                return bytes(body)
+                if (body := await read_at_most(response.content, limit)) is None:
+                    raise TooLargeError(f"the answer is over {limit // 2**20} MiB")
+                return body
     except (ClientError, OSError, ValueError) as error:
         raise UnreachableError(str(error) or type(error).__name__) from None
     raise UnreachableError("too many redirects")

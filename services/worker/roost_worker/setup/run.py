@@ -11,16 +11,43 @@ from roost_domain.setup.steps import Listing, Progress, Step, digest, source_id
 from roost_domain.setup.text import beginning
 from roost_domain.tasks.facts import SetupWarned, StartProgressed
 from roost_domain.tasks.reports import MAX_SETUP_WARNINGS, FencedError, Note
+from roost_platform.secrets import Secrets
+from roost_worker.configuration import secret_env
 from roost_worker.setup import git, remotes
 from roost_worker.setup.console import Console
 from roost_worker.setup.goal import GoalAgent
+from roost_worker.setup.plan import inputs_of
 from roost_worker.stay import Stay
 
 _NOTE = "setup"
 _MAX_FAILURE, _MAX_WARNING = 1500, 500
 
 
-class Run:
+async def run_setup(stay: Stay, secrets: Secrets) -> bool:
+    """Go on from where `stay.notes.get("setup")` says, to the end. Raises RoostError with what went wrong.
+    Returns whether the outcome is what the plan's hash stands for, so that later tasks may start from it.
+
+    It is cancelled before a checkpoint, and called again afterwards, here or on another worker. It is also
+    called on a copy of a finished set-up, where it only reports that set-up's warnings again.
+    """
+    console = Console(stay.sandbox, (await secret_env(stay.state, secrets)).values())
+    run = _Run(stay, console)
+    seen = {inputs_of(stay.tenure, stay.sandbox.shape)}
+
+    def look() -> None:
+        seen.add(inputs_of(stay.tenure, stay.sandbox.shape))
+
+    stay.tenure.on_rebind.append(look)
+    try:
+        async with console.logging():
+            await run.to_the_end()
+    finally:
+        stay.tenure.on_rebind.remove(look)
+    look()
+    return run.progress.is_pattern and seen == {run.progress.inputs}
+
+
+class _Run:
     def __init__(self, stay: Stay, console: Console) -> None:
         self.progress = Progress.model_validate(stay.notes.get(_NOTE) or {})
         self._stay = stay
