@@ -25,8 +25,9 @@ from roost_cli.operator.layout import LISTENER_PORTS
 from roost_domain.errors import UnauthenticatedError
 from roost_domain.relay.capabilities import Capability
 from tests.relay.edges import Edge
-from tests.relay.world import World, until
+from tests.relay.world import World
 from tests.support.stack import scratch_stack
+from tests.support.waiting import until
 
 TARGET_MS, TO_BEAT_MS = 30, 287
 CHANGES = 3

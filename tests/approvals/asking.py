@@ -1,7 +1,6 @@
 """Agents that ask, and people who answer."""
 
 import json
-import uuid
 
 from tests.support.tasks import shell_task
 from tests.support.waiting import eventually
@@ -37,8 +36,3 @@ def listed(stack, atespace="default", query=""):
     response = stack.api("GET", f"/v1/atespaces/{atespace}/approvals{query}")
     assert response.status == 200, response.text
     return {each["metadata"]["name"]: each for each in response.json()["items"]}
-
-
-def new_token(stack, roles, atespaces=("*",)):
-    grant = {"name": f"t-{uuid.uuid4().hex[:10]}", "roles": roles, "atespaces": list(atespaces)}
-    return stack.api("POST", "/v1/tokens", grant).json()

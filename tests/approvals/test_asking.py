@@ -10,7 +10,7 @@ import pytest
 from roost.client import Client
 from roost_domain.errors import ConflictError, ForbiddenError
 from roost_worker.metadata.questions import MAX_OPEN
-from tests.approvals.asking import URL, agent, answer, asleep, awaited, curl, listed, new_token
+from tests.approvals.asking import URL, agent, answer, asleep, awaited, curl, listed
 from tests.support.tasks import TaskHandle, shell_task
 from tests.support.waiting import eventually
 
@@ -58,8 +58,8 @@ def test_an_agent_sleeps_until_a_person_decides_and_its_fork_asks_for_itself(sta
 
 
 async def test_only_a_named_approver_decides_and_only_once(stack, atespace):
-    named, other = (new_token(stack, ["approve"], [atespace]) for _ in range(2))
-    writer, stranger = new_token(stack, ["write"]), new_token(stack, ["approve"], ["elsewhere"])
+    named, other = (stack.new_token(["approve"], [atespace]) for _ in range(2))
+    writer, stranger = stack.new_token(["write"]), stack.new_token(["approve"], ["elsewhere"])
     deciders = ",".join(each["name"] for each in (named, writer, stranger))
     task = agent(stack, "coder", atespace, f"-d action=deploy -d details=v2 -d deciders={deciders},operator")
     id = await asyncio.to_thread(awaited, task)

@@ -21,10 +21,10 @@ from roost_platform.secrets.sealing import Keyring, Place, SecretSettings
 from roost_platform.secrets.shelf import Shelf
 from roost_platform.snapshots.store import SnapshotStore
 from tests.projector.rig import CAUSE, HOLDER
-from tests.relay.world import until
 from tests.storage.samples import origin
 from tests.support.nats_server import nats_server
 from tests.support.stack import BIN, clean_environment
+from tests.support.waiting import until
 
 KEY = "k" * 32
 SAMPLE = Path(__file__).parent / "samples" / "backup-1.roost"

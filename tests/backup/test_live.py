@@ -9,8 +9,8 @@ import pytest
 from roost_cli.operator.backup import cut, jetstream
 from roost_domain.tasks import commands, reports
 from roost_platform.tombstones import Cut, Tombstones
-from tests.relay.world import until
 from tests.storage.samples import names, remove
+from tests.support.waiting import until
 
 
 @pytest.fixture

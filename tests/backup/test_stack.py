@@ -14,11 +14,11 @@ from roost_platform.artifacts import Artifacts
 from roost_platform.settings import default_cache_dir
 from tests.config.test_at_rest import PATH, stored
 from tests.relay.hands import new_key
-from tests.relay.world import World, seat_of, until
+from tests.relay.world import World, seat_of
 from tests.support.snapshots import opened
 from tests.support.stack import BIN
 from tests.support.tasks import TaskHandle, counter
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 from tests.workflows.stack_programs import Ask, Waiter
 from tests.workflows.stack_rig import Rig
 

@@ -66,7 +66,7 @@ async def leader_of(bus, stream):
     return json.loads((await bus.request(f"$JS.API.STREAM.INFO.{stream}", b"")).data).get("cluster", {}).get("leader")
 
 
-async def until(condition, seconds):
+async def holds_within(condition, seconds):
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             while not condition():
@@ -106,7 +106,7 @@ class Faults:
                 await self.until_replaced(began)
             await asyncio.sleep(round.seconds)
             if round.faults[0] in WITHOUT_POSTGRES:
-                await until(lambda: not stalled(self.record.progress, began, time.time()), PATIENCE_SECONDS)
+                await holds_within(lambda: not stalled(self.record.progress, began, time.time()), PATIENCE_SECONDS)
                 self.record.postgres_away.append((began, time.time()))
         await asyncio.sleep(round.rest)
 
@@ -117,7 +117,7 @@ class Faults:
             newest = lines(steps)[-1]
             return newest[0].made > began and len(newest) >= OVERLAP_STEPS
 
-        if not await until(has_run_a_while, PATIENCE_SECONDS):
+        if not await holds_within(has_run_a_while, PATIENCE_SECONDS):
             self.record.stuck.append(f"{TICKERS[0]} was not taken from a worker that had lost NATS")
 
     async def resolve(self, target):
@@ -134,7 +134,7 @@ class Faults:
         """Of a ticker that is heard from, so that it does run there."""
         seen = self.record.counters[TICKERS[0]].seen
         worker, before = (await self.clients.api.get_task(TICKERS[0])).status.worker, len(seen)
-        is_heard = await until(lambda: len(seen) > before + 1, 3)
+        is_heard = await holds_within(lambda: len(seen) > before + 1, 3)
         return is_heard and worker == (await self.clients.api.get_task(TICKERS[0])).status.worker and worker
 
     async def leader(self):

@@ -17,7 +17,7 @@ from roost_platform.settings import PostgresSettings
 from tests.chaos import load_counters, read_models, replicas
 from tests.chaos.checker import stalled
 from tests.chaos.clients import Clients
-from tests.chaos.faults import Faults, small_disk, until
+from tests.chaos.faults import Faults, holds_within, small_disk
 from tests.chaos.load_contracts import Contracts
 from tests.chaos.load_counters import Counters
 from tests.chaos.load_workflows import Workflows
@@ -97,7 +97,7 @@ async def run(cluster, rounds, seed=0, say=print):
             loads = [Writes(clients), *[await exits.enter_async_context(each) for each in starting]]
         running = [asyncio.create_task(each.run()) for each in loads]
         exits.push_async_callback(cancel, asyncio.create_task(faults.supervise()), *running)
-        await until(lambda: not stalled(record.progress, 0, inf), SETTLE_SECONDS)
+        await holds_within(lambda: not stalled(record.progress, 0, inf), SETTLE_SECONDS)
         for each in rounds:
             await faults.play(each)
         say("Everything is mended. Waiting for the work to finish.")

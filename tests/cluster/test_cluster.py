@@ -12,6 +12,7 @@ import nats
 import pytest
 
 from roost_cli.operator import env_file
+from roost_cli.operator.variables import parse_settings
 from roost_platform.bus import Bus
 from roost_platform.settings import Settings
 from tests.cluster.machines import NATS, WORKERS
@@ -47,10 +48,7 @@ def in_background(cluster, exits, *arguments):
 
 
 def settings_of(cluster, role):
-    variables = env_file.read(cluster.config / role / env_file.NAME)
-    return Settings(
-        **{name: variables[key] for name in Settings.model_fields if (key := f"ROOST_{name.upper()}") in variables}
-    )
+    return parse_settings(Settings, env_file.read(cluster.config / role / env_file.NAME))
 
 
 def test_a_task_keeps_its_memory_through_s3_to_another_machine(cluster):

@@ -10,13 +10,14 @@ from playwright.async_api import expect
 
 from roost.client import Client
 from roost.worker import Worker
-from tests.approvals.asking import agent, answer, awaited, new_token
+from tests.approvals.asking import agent, answer, awaited
 from tests.console.browser import chromium
 from tests.console.flows import Long, Order, refuse
 from tests.models.provider import Reply, ScriptedProvider
 from tests.models.rig import Rig
-from tests.relay.world import LIMITS, World, until
+from tests.relay.world import LIMITS, World
 from tests.support.tasks import TaskHandle, counter, shell_task
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 PATIENCE_MS = 120_000
@@ -164,7 +165,7 @@ async def test_a_link_or_a_form_signs_in_and_the_token_stays_out_of_urls(console
     await page.get_by_label("Token").fill("wrong")
     await page.keyboard.press("Enter")
     await console.shows("That token is wrong")
-    token = new_token(stack, ["write"], [atespace])
+    token = stack.new_token(["write"], [atespace])
     await page.get_by_label("Token").fill(token["token"])
     await page.keyboard.press("Enter")
     await expect(page.get_by_label("Phase")).to_have_value("Failed")
@@ -387,7 +388,7 @@ async def test_a_spent_budget_shows_on_the_task_and_is_raised_in_the_inbox(conso
 
 
 async def test_the_inbox_decides_and_the_audit_says_who_did(console, stack, atespace):
-    judge = new_token(stack, ["approve"], [atespace])
+    judge = stack.new_token(["approve"], [atespace])
     await console.open(f"inbox?atespace={atespace}", judge["token"])
     first = agent(stack, "first", atespace, f"--data-urlencode 'action={HOSTILE}\u202e' -d details=why")
     cards = console.main.get_by_role("article")
@@ -422,7 +423,7 @@ async def test_a_read_token_is_offered_nothing_that_changes_things(console, stac
     await client.start_workflow(Order.run, "text", id="order", task_queue="unserved")
     pages = {f"tasks/{atespace}/asker?tab=terminal": ("Conditions", []), "inbox": ("takes a token with", [])}
     pages |= {f"workflows/{atespace}/order": ("no worker has", ["Ask"]), "contracts?tab=drops": ("Only an admin", [])}
-    token = new_token(stack, ["read"], [atespace])["token"]
+    token = stack.new_token(["read"], [atespace])["token"]
     for path, (text, buttons) in pages.items():
         await console.open(path, token)
         await console.shows(text)

@@ -33,10 +33,6 @@ def wanted(stack):
     return {each.labels["pool"]: each.value for each in family.samples}
 
 
-def new_token(stack, name, role, atespace):
-    return stack.api("POST", "/v1/tokens", {"name": name, "roles": [role], "atespaces": [atespace]}).json()["token"]
-
-
 def test_a_drain_moves_tasks_without_loss_and_says_what_stands_in_its_way(new_stack):
     stack = new_stack(workers=2, slots=2, env=QUICK)
     task = counter(stack, atespace="red")
@@ -55,7 +51,7 @@ def test_a_drain_moves_tasks_without_loss_and_says_what_stands_in_its_way(new_st
     (actor,) = json.loads(stack.ax("top", "-A", "-o", "json").stdout)["actors"]
     assert (actor["name"], actor["worker"]) == ("counter", first) and actor["memoryBytes"] > 2**20
     assert "counter" in stack.ax("top", "-a", "red").stdout and "counter" not in stack.ax("top").stdout
-    outsider = new_token(stack, "outsider", "admin", "blue")
+    outsider = stack.new_token(["admin"], ["blue"])["token"]
     assert stack.api("GET", "/v1/top", token=outsider).json()["actors"] == []
     assert stack.api("POST", f"/v1/workers/{first}/drain", token=outsider).status == 403
 

@@ -13,23 +13,17 @@ from tests.support.tasks import TaskHandle
 from tests.support.waiting import eventually
 
 
-def new_token(stack, name, role, atespace):
-    answer = stack.api("POST", "/v1/tokens", {"name": name, "roles": [role], "atespaces": [atespace]})
-    assert answer.status == 201, answer.text
-    return answer.json()["token"]
-
-
 def test_the_routers_grpc_wakes_nothing_for_a_reader_or_an_outsider(stack, atespace, cleanup):
     client, task = client_of(stack, cleanup), TaskHandle(stack, "asleep", atespace).apply(suspend=True)
     for role, covers in (("read", atespace), ("admin", "elsewhere")):
-        client.routing = [("roost-token", new_token(stack, f"{atespace}-{role}", role, covers))]
+        client.routing = [("roost-token", stack.new_token([role], [covers])["token"])]
         for actor in (task.actor, f"{atespace}/missing"):
             assert refusal(client.ask(actor)) == (StatusCode.PERMISSION_DENIED, "forbidden")
     assert task.status["phase"] == "Suspended"
 
 
 def test_the_api_lends_nothing_of_its_own_to_the_relay_routes_that_it_forwards(stack, atespace):
-    reader = new_token(stack, f"{atespace}-read", "read", atespace)
+    reader = stack.new_token(["read"], [atespace])["token"]
     for route in RELAY_ROUTES:
         path = re.sub(r"\{\w+\}", "1", route.path.replace("{atespace}", atespace))
         assert stack.api(route.method, path, token=None).status == 401, path
@@ -47,7 +41,7 @@ def test_no_route_outside_an_atespace_tells_an_outsider_of_it(stack, atespace):
     contract, task = asyncio.run(make_contract()), TaskHandle(stack, "hidden", atespace).apply(debug=True).ready()
     start = {"workflowId": "hidden", "workflowType": "Any", "taskQueue": "any"}
     assert stack.api("POST", f"/v1/atespaces/{atespace}/workflows", start).status == 200
-    event, outsider = eventually(task.events)[0], new_token(stack, atespace[::-1], "admin", "elsewhere")
+    event, outsider = eventually(task.events)[0], stack.new_token(["admin"], ["elsewhere"])["token"]
     names = {"name": "worker-0", "eventId": event["id"], "contract_id": contract.contract_id}
     paths = {
         route.path.format(**names, sessionId=session, session_id=session)
@@ -66,7 +60,7 @@ def test_no_route_outside_an_atespace_tells_an_outsider_of_it(stack, atespace):
         return {path for path, answer in answers.items() if answer.status == 200 and atespace in answer.text}
 
     assert telling(outsider) == set()
-    insiders = telling(new_token(stack, f"r{atespace[::-1]}", "read", atespace))
+    insiders = telling(stack.new_token(["read"], [atespace])["token"])
     assert {"/v1/tasks", "/v1/top", "/v1/audit", "/v1/members", f"/v1/events/{event['id']}"} <= insiders
     for session in (event["session_id"], contract.session_id):
         assert stack.api("GET", f"/v1/traces/{session}/watch", token=outsider, timeout=20).status == 404

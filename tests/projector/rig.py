@@ -20,6 +20,7 @@ from roost_cli.operator.layout import OPS_PORTS
 from roost_cli.operator.machine.programs import NATS, as_account, find_postgres
 from roost_cli.operator.stack import stores
 from roost_cli.operator.stack.plan import Plan
+from roost_cli.operator.variables import parse_settings
 from roost_domain.tasks import commands, facts, reports
 from roost_domain.tasks.evolve import TASK
 from roost_domain.tasks.resource import Task
@@ -56,10 +57,7 @@ class Rig(Stack):
         stores.create_postgres(self.layout, config, find_postgres())
         self.specs = {spec.name: spec for spec in Plan(self.layout, launch).specs()}
         self.processes = {}
-        given = {name.removeprefix("ROOST_").lower(): value for name, value in self.service_env.items()}
-        self.service_settings = PostgresSettings(
-            **{name: given[name] for name in given.keys() & PostgresSettings.model_fields}
-        )
+        self.service_settings = parse_settings(PostgresSettings, self.service_env)
 
     def start(self, *names, alias=None, env=None, wait=True):
         for name in names:
@@ -153,11 +151,6 @@ class Rig(Stack):
     def apply(self, atespace, name, labels=None, **spec):
         answer = self.api("PUT", f"/v1/atespaces/{atespace}/tasks/{name}", manifest(name, labels, **spec))
         assert answer.status in (200, 201), answer.text
-        return answer.json()
-
-    def new_token(self, roles, atespaces=("*",), **more):
-        answer = self.api("POST", "/v1/tokens", {"name": unique("t"), "roles": roles, "atespaces": atespaces, **more})
-        assert answer.status == 201, answer.text
         return answer.json()
 
     def pages(self, path, **options):

@@ -15,7 +15,8 @@ from roost_platform.bus import Bus
 from roost_platform.repository import Cause
 from roost_platform.streams import stream_of
 from tests.relay.test_cli_offline import Cli
-from tests.relay.world import refused, until
+from tests.relay.world import refused
+from tests.support.waiting import until
 
 
 @pytest.fixture

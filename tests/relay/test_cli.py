@@ -16,7 +16,8 @@ from roost.relay import Counter, Reject
 from roost_domain.relay.identity import public_pem
 from roost_platform.relay import wasm
 from tests.relay.test_cli_offline import CAMERA, LEASE, Cli, write
-from tests.relay.world import LIMITS, new_key, until
+from tests.relay.world import LIMITS, new_key
+from tests.support.waiting import until
 
 ESCAPE = "\x1b[2J\nError: forged"
 

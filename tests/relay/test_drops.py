@@ -14,7 +14,8 @@ from roost_domain.relay.identity import SessionSigner
 from roost_domain.relay.link_pb2 import NOTICE, STATE, Envelope, Fragment, Packet, TtlToken
 from tests.relay.hands import Hand, now_ms
 from tests.relay.wire import Wire
-from tests.relay.world import LIMITS, until
+from tests.relay.world import LIMITS
+from tests.support.waiting import until
 
 AGREED = {"actuator_safety_limits": {"min_angle": -30, "max_angle": 30}}
 

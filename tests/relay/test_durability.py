@@ -11,7 +11,8 @@ from roost_platform.streams import stream_of
 from tests.relay import wat
 from tests.relay.hands import new_key
 from tests.relay.wire import Wire
-from tests.relay.world import refused, seat_of, until
+from tests.relay.world import refused, seat_of
+from tests.support.waiting import until
 
 
 async def test_a_stream_has_no_gap_or_repeat_through_a_crash_of_the_node_of_nats_and_a_restart_of_an_agent(world):

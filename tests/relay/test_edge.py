@@ -26,9 +26,10 @@ from roost_platform.streams import Stream, stream_of
 from tests.projector.rig import running_rig, unique
 from tests.relay import wat
 from tests.relay.edges import Edge, connected
-from tests.relay.world import LIMITS, new_key, until
+from tests.relay.world import LIMITS, new_key
 from tests.support.ports import reserved_ports
 from tests.support.stack import BIN, clean_environment
+from tests.support.waiting import until
 
 HOLD, RELEASE = {"command": "hold", "duration_ms": 5000}, {"command": "release_hold"}
 

@@ -4,7 +4,8 @@ import asyncio
 import re
 
 from tests.relay.test_cli_offline import Cli
-from tests.relay.world import refused, seat_of, until
+from tests.relay.world import refused, seat_of
+from tests.support.waiting import until
 
 
 async def test_a_probe_reports_a_slow_handler_and_calls_none(world, capsys, monkeypatch):

@@ -10,7 +10,8 @@ from roost_domain.relay.history import verify
 from roost_domain.relay.identity import SessionCertificate
 from tests.relay.hands import Hand, new_key
 from tests.relay.rules.table import load
-from tests.relay.world import refused, seat_of, until
+from tests.relay.world import refused, seat_of
+from tests.support.waiting import until
 
 SEEING = {"function": "detect_objects", "constraints": {"max_latency_ms": 100}, "context": {"gpu_accelerated": True}}
 

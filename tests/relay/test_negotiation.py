@@ -10,7 +10,8 @@ from roost_domain.relay.history import verify
 from tests.relay import wat
 from tests.relay.hands import new_key
 from tests.relay.rules.table import load
-from tests.relay.world import refused, seat_of, until
+from tests.relay.world import refused, seat_of
+from tests.support.waiting import until
 
 
 async def verified(world, id):

@@ -10,7 +10,8 @@ import pytest
 from roost.relay import CounterOffer, GrantLostError, Reject
 from roost_domain.errors import ConflictError
 from roost_domain.relay.link_pb2 import Packet
-from tests.relay.world import refused, until
+from tests.relay.world import refused
+from tests.support.waiting import until
 
 LONG = {"timeout": 120, "lease": 600}
 PATIENT = {"ROOST_RNP_TIMEOUT_MS": "60000"}

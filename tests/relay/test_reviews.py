@@ -9,7 +9,8 @@ from roost_domain.approvals.commands import Ask, Decide, Question
 from roost_domain.approvals.state import APPROVAL, AskerRef
 from roost_platform.repository import Repository
 from tests.projector.rig import CAUSE
-from tests.relay.world import refused, until
+from tests.relay.world import refused
+from tests.support.waiting import until
 
 
 @pytest.fixture

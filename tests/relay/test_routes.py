@@ -15,7 +15,8 @@ from roost_platform.relay.forwarding import PATHS
 from tests.relay import wat
 from tests.relay.hands import new_key
 from tests.relay.rules.table import places
-from tests.relay.world import refused, until
+from tests.relay.world import refused
+from tests.support.waiting import until
 
 READS = {route.handler.__name__ for route in ROUTES if route.method == "GET"} - {
     "open_link",

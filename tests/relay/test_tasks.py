@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from examples.sdk_archive import pack_sdk
 from roost.client import Client
 from roost.relay import Capability
+from roost_cli.operator.variables import parse_settings
 from roost_contracts.service import ROUTES
 from roost_domain.errors import ForbiddenError, NotFoundError, UnauthenticatedError
 from roost_domain.relay.fragments import RESET
@@ -24,8 +25,9 @@ from roost_platform.settings import NodeAddress
 from roost_worker.gate import Gate
 from roost_worker.relaying import Relaying
 from tests.models.test_sdks import AGENT
-from tests.relay.world import LIMITS, World, new_key, until
+from tests.relay.world import LIMITS, World, new_key
 from tests.support.tasks import TaskHandle
+from tests.support.waiting import until
 
 ACCESS = {"functions": ["plan_path"], "intents": ["obstacle_detection"]}
 NAP = {"freezeAfter": "1s", "sleepAfter": "1s"}
@@ -141,8 +143,7 @@ def test_a_sandbox_needs_the_opt_in_and_is_known_by_its_wall_alone(stack, atespa
 
 
 def settings_of(world):
-    given = {name.removeprefix("ROOST_").lower(): value for name, value in world.node.service_env.items()}
-    return NodeAddress(**{name: given[name] for name in given.keys() & NodeAddress.model_fields})
+    return parse_settings(NodeAddress, world.node.service_env)
 
 
 async def test_a_link_passes_nothing_without_the_lease_or_after_the_opt_in_has_changed(world):

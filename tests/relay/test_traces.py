@@ -18,8 +18,9 @@ from roost_domain.traces.captions import CONTRACT_STEPS
 from roost_platform.bus import Bus
 from roost_platform.commits import open_log
 from roost_platform.repository import Cause, Origin, Repository
-from tests.relay.world import refused, seat_of, until
+from tests.relay.world import refused, seat_of
 from tests.support.stack import BIN
+from tests.support.waiting import until
 
 SERVICE = Cause.service("test")
 

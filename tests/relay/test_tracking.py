@@ -6,7 +6,8 @@ import signal
 from roost.relay import Counter
 from roost_domain.relay.history import verify
 from roost_platform.relay.wasm import Module
-from tests.relay.world import LIMITS, until
+from tests.relay.world import LIMITS
+from tests.support.waiting import until
 
 
 async def test_three_agents_agree_and_their_data_outlasts_a_review_and_a_crash(world):

@@ -15,7 +15,8 @@ from roost.exceptions import ApplicationError, NondeterminismError
 from roost.relay import Reject
 from roost.testing import Replayer
 from roost.worker import Worker
-from tests.relay.world import LIMITS, until
+from tests.relay.world import LIMITS
+from tests.support.waiting import until
 from tests.workflows import in_memory
 from tests.workflows.frozen_code import Contracting
 

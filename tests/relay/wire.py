@@ -8,7 +8,7 @@ import aiohttp
 from roost_domain.relay import envelope
 from roost_domain.relay.fragments import Joiner, Splitter
 from roost_domain.relay.link_pb2 import Hello, Packet
-from tests.relay.world import until
+from tests.support.waiting import until
 
 
 class Wire:

@@ -1,8 +1,6 @@
 """One atespace on a real node, with agents that run in the test's own event loop."""
 
 import asyncio
-import os
-import time
 from collections import Counter
 from contextlib import AsyncExitStack, aclosing, contextmanager
 
@@ -12,23 +10,9 @@ import pytest
 from roost.relay import Agent, Intent, RelayClient, Role
 from roost_domain.errors import RoostError
 from tests.relay.hands import Hand, new_key
+from tests.support.waiting import until
 
 LIMITS = {"actuator_safety_limits": {"min_angle": -45, "max_angle": 45}}
-
-
-async def until(condition, timeout=90):
-    """The first truthy value of `condition()`, which may be a coroutine."""
-    deadline = time.monotonic() + timeout
-    pause = 0.005
-    while True:
-        value = condition()
-        if value := await value if asyncio.iscoroutine(value) else value:
-            return value
-        code = condition.__code__
-        assert time.monotonic() < deadline, (
-            f"{os.path.basename(code.co_filename)}:{code.co_firstlineno} stayed {value!r}"
-        )
-        await asyncio.sleep(pause := min(pause * 2, 0.2))
 
 
 async def seat_of(agent, view):

@@ -16,7 +16,8 @@ from roost_platform.background import persistently
 from roost_platform.streams import stream_of
 from tests.projector.rig import running_rig, unique
 from tests.relay.edges import Edge
-from tests.relay.world import World, refused, seat_of, until
+from tests.relay.world import World, refused, seat_of
+from tests.support.waiting import until
 from tests.workflows.stack_programs import Waiter
 
 STREAMS = ("ROOST_LOG", "ROOST_RELAY_hub", "ROOST_FRAMES_hub", "ROOST_KEPT_hub")

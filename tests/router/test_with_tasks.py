@@ -4,7 +4,6 @@ import http.client
 import random
 import re
 import socket
-import urllib.request
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -17,7 +16,7 @@ from tests.router.wires import Wire
 from tests.support.waiting import eventually
 
 APP = Path(__file__).with_name("app.py").read_text()
-ROUTER, ROUTER_OPS = 2, 8
+ROUTER = 2
 
 
 def path_of(actor):
@@ -48,11 +47,6 @@ def routing(stack, actor):
 def begin(stack, actor, line, *fields):
     head = [f"{line} HTTP/1.1", "Host: h", *map(": ".join, routing(stack, actor).items()), *fields, "", ""]
     return closing(Wire(socket.create_connection(("127.0.0.1", stack.port + ROUTER))).send("\r\n".join(head).encode()))
-
-
-def gauge(stack, name):
-    with urllib.request.urlopen(f"http://127.0.0.1:{stack.port + ROUTER_OPS}/metrics", timeout=60) as response:
-        return float(re.search(f"^{name} (.*)", response.read().decode(), re.MULTILINE)[1])
 
 
 @pytest.fixture(scope="module")
@@ -181,7 +175,7 @@ async def test_a_websocket_talks_and_closes_cleanly(stack, app):
 def test_a_client_that_leaves_gives_up_its_place_in_the_parking_lot(stack, atespace):
     actor = apply(stack, atespace, workerSelector={"no": "such-worker"})
     with begin(stack, actor, "GET /count"):
-        eventually(lambda: gauge(stack, "roost_parked_requests") == 1)
+        eventually(lambda: stack.metrics("router")["roost_parked_requests"] == 1)
     # Sooner than the lot would give up by itself.
-    eventually(lambda: gauge(stack, "roost_parked_requests") == 0, timeout=15)
-    assert gauge(stack, "roost_router_requests_in_flight") == 0
+    eventually(lambda: stack.metrics("router")["roost_parked_requests"] == 0, timeout=15)
+    assert stack.metrics("router")["roost_router_requests_in_flight"] == 0

@@ -1,10 +1,7 @@
 """A whole stack on S3."""
 
 import asyncio
-import re
-from urllib.request import urlopen
 
-from roost_cli.operator.layout import OPS_PORTS
 from tests.storage.samples import names
 from tests.support.snapshots import opened, with_manifest
 from tests.support.tasks import counter, forget_local_snapshots
@@ -27,11 +24,6 @@ def suspend(task):
     return with_manifest(task, blobs)
 
 
-def metric(stack, name):
-    with urlopen(f"http://127.0.0.1:{stack.port + OPS_PORTS['controller']}/metrics", timeout=10) as answer:
-        return float(re.search(rf"^{name} (.+)", answer.read().decode(), re.MULTILINE)[1])
-
-
 def test_a_task_sleeps_in_s3_and_its_old_snapshots_are_collected(s3_url, seaweed, new_stack):
     stack = new_stack(env={"ROOST_SNAPSHOT_STORE": s3_url, "ROOST_SNAPSHOT_GRACE_SECONDS": "2"})
     task = counter(stack)
@@ -47,6 +39,7 @@ def test_a_task_sleeps_in_s3_and_its_old_snapshots_are_collected(s3_url, seaweed
     task.delete()
     eventually(lambda: not stored(stack) & second)
     assert len([name for name in stored(stack) if name.startswith("artifacts/")]) == 3
-    assert metric(stack, "roost_snapshot_collected_bytes_total") > 0 < metric(stack, "roost_snapshot_stored_bytes")
+    metrics = stack.metrics("controller")
+    assert metrics["roost_snapshot_collected_bytes_total"] > 0 < metrics["roost_snapshot_stored_bytes"]
     logs = "".join(path.read_text() for path in stack.dir.glob("logs/*"))
     assert seaweed.env["AWS_ACCESS_KEY_ID"] not in logs and seaweed.env["AWS_SECRET_ACCESS_KEY"] not in logs

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
 from types import SimpleNamespace
 
+from roost_cli.operator.variables import parse_settings
 from roost_domain.tasks.evolve import TASK
 from roost_platform.bus import Bus
 from roost_platform.commits import open_log
@@ -14,8 +15,7 @@ from roost_platform.snapshots.store import SnapshotStore
 
 @asynccontextmanager
 async def opened(stack):
-    variables = {name.removeprefix("ROOST_").lower(): value for name, value in stack.service_env.items()}
-    settings = Settings(**{name: value for name, value in variables.items() if name in Settings.model_fields})
+    settings = parse_settings(Settings, stack.service_env)
     async with AsyncExitStack() as exits:
         bus = await Bus.connect(settings, "test")
         exits.push_async_callback(bus.close)

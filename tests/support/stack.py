@@ -9,6 +9,7 @@ import signal as signals
 import subprocess
 import sys
 import tempfile
+import uuid
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -169,6 +170,13 @@ class Stack:
         if json is not None:
             body, sent["Content-Type"] = jsonlib.dumps(json).encode(), "application/json"
         return _exchange(self.port, method, path, body, sent | (headers or {}), timeout)
+
+    def new_token(self, roles, atespaces=("*",), **more):
+        """The grant, whose secret is its `token`."""
+        grant = {"name": f"t-{uuid.uuid4().hex[:10]}", "roles": roles, "atespaces": atespaces, **more}
+        answer = self.api("POST", "/v1/tokens", grant)
+        assert answer.status == 201, answer.text
+        return answer.json()
 
     @contextmanager
     def watching(self, path):

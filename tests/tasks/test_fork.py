@@ -49,10 +49,6 @@ def described(task):
     return dict(re.findall(r"^(\w[\w ]*): +(.*)$", text, re.MULTILINE))
 
 
-def kinds(task):
-    return [event["type"] for event in task.events()]
-
-
 def test_a_fork_has_its_parents_past_and_a_future_of_its_own(stack, atespace):
     a = TaskHandle(stack, "a", atespace).apply(command=["python3", "-c", AGENT], debug=True)
     b = TaskHandle(stack, "b", atespace)
@@ -107,7 +103,7 @@ def test_a_suspended_task_is_forked_without_waking_and_labels_are_copied_or_give
     same, bare = asyncio.run(fork_twice())
     assert (same.metadata.labels, bare.metadata.labels, same.status.forked_from) == ({"team": "red"}, {}, "parent")
     assert parent.status["phase"] == "Suspended"
-    assert kinds(parent)[-3:] == ["ActorReleased", "ForkRequested", "ForkRequested"]
+    assert parent.event_types()[-3:] == ["ActorReleased", "ForkRequested", "ForkRequested"]
     parent.delete()
     assert [TaskHandle(stack, name, atespace).count() for name in ("same", "same", "bare")] == [2, 3, 2]
 
@@ -165,11 +161,11 @@ def test_a_fork_that_cannot_be_is_refused_and_leaves_nothing(stack, atespace):
     for words, complaint in ((["parent"], "COPY"), (["task", "parent", "x", "y"], "exactly one task")):
         done = stack.ax("fork", *words, "-a", atespace, check=False)
         assert done.returncode == 1 and complaint in done.stderr
-    assert "ForkRequested" not in kinds(parent) + kinds(unstarted)
+    assert "ForkRequested" not in parent.event_types() + unstarted.event_types()
 
     late = stack.api("POST", f"{parent.path}/fork?timeoutSeconds=0", {"name": "copy"})
     assert late.status == 504 and "no copy was made" in late.json()["detail"]
-    eventually(lambda: "SnapshotStored" in kinds(parent))
+    eventually(lambda: "SnapshotStored" in parent.event_types())
     assert stack.api("GET", TaskHandle(stack, "copy", atespace).path).status == 404
     assert parent.count() == 2
     assert stack.api("DELETE", f"/v1/tokens/{atespace}").status == 204

@@ -18,9 +18,9 @@ from roost_cli.operator.config import Launch
 from roost_cli.operator.layout import FIRST_WORKER_PORT, OPS_PORTS
 from tests.egress.servers import allow, put, serving
 from tests.models.provider import Reply, ScriptedProvider
-from tests.relay.world import World, until
+from tests.relay.world import World
 from tests.support.tasks import COUNTER, TaskHandle
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 
 ASKS_ON = """
 import os, sys, urllib.request
