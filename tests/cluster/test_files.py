@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from roost_cli.operator import env_file
 from roost_cli.operator.cluster import joining
-from roost_cli.operator.cluster.keys import Keys
+from roost_cli.operator.cluster.keys import ClusterKeys
 from roost_cli.operator.errors import OperatorError
 from tests.support.stack import BIN, clean_environment
 
@@ -40,7 +40,7 @@ def holders(directory, secret):
 
 
 def test_a_role_gets_only_its_own_secrets(made):
-    keys = Keys.load(made)
+    keys = ClusterKeys.load(made)
     assert holders(made, "pg-secret") == {"api", "contracts", "controller", "projector"}
     assert holders(made, "s3-secret") == {"controller", "worker"}
     assert holders(made, "m" * 40) == {"api", "worker"}
@@ -91,7 +91,7 @@ def test_a_token_gives_the_workers_files_even_if_it_was_folded(made, tmp_path):
 
 
 def test_the_frozen_keys_and_token_still_open(tmp_path):
-    keys = Keys.load(SAMPLES)
+    keys = ClusterKeys.load(SAMPLES)
     variables = env_file.read(joining.unpack((SAMPLES / "join-token.txt").read_text(), tmp_path / "joined"))
     assert variables["ROOST_KEY"] == keys.key == json.loads((SAMPLES / "cluster.json").read_text())["key"]
     assert variables["ROOST_NATS_URL"] == f"tls://worker:{keys.nats_password('worker')}@nats.example:4222"

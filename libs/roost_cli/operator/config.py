@@ -3,12 +3,11 @@
 Both hold secrets. These reach processes through their environment or a private file, never through arguments.
 """
 
-import hmac
-import secrets
 from dataclasses import asdict, dataclass, field
 
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.files import damaged, read_document, write_document
+from roost_cli.operator.keys import Keys, new_secret, new_token, password_from
 from roost_cli.operator.layout import LISTENER_PORTS, Layout
 
 NATS_SERVICES_USER = "services"
@@ -17,25 +16,22 @@ POSTGRES_USER = "roost"
 LOOPBACK = "127.0.0.1"
 
 
-def _secret() -> str:
-    return secrets.token_hex(32)
+def host_and_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 @dataclass(frozen=True, repr=False)
-class Credentials:
-    key: str
-    operator_token: str
+class Credentials(Keys):
     nats_password: str
     nats_reader_password: str
     postgres_password: str
-    secret_keys: str | None = None  # The last ROOST_SECRET_KEYS, so that an `up` without it can still read Secrets.
 
     @classmethod
     def generate(cls, key: str | None) -> "Credentials":
-        return cls(key or _secret(), f"roost_{_secret()}", _secret(), _secret(), _secret())
+        return cls(key or new_secret(), new_token(), new_secret(), new_secret(), new_secret())
 
     def nats_password_of(self, service: str) -> str:
-        return hmac.digest(self.nats_password.encode(), service.encode(), "sha256").hex()
+        return password_from(self.nats_password, service)
 
 
 @dataclass(frozen=True)
@@ -103,8 +99,7 @@ class Launch:
         return f"http://{self.address(name)}"
 
     def address(self, name: str) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{host}:{self.config.port_of(name)}"
+        return host_and_port(self.host, self.config.port_of(name))
 
     def service_settings(self) -> dict[str, str]:
         """The variables that all services share."""

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from roost_cli.operator.errors import OperatorError
 from roost_domain.pools import STACK_WORKERS
 
 PORTS_PER_STACK = 20
@@ -74,6 +75,9 @@ class Layout:
 
     def log(self, name: str) -> Path:
         return self.root / "logs" / f"{name}.log"
+
+    def not_running(self) -> OperatorError:
+        return OperatorError(f"no stack is running in {self.root}; start one with `roost up`, or give its --dir")
 
     def create(self) -> None:
         for directory in (self.root, self.root / "run", self.root / "logs", self.nats, self.workers):

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import shlex
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -17,11 +16,10 @@ from roost_cli.operator.cluster import commands as cluster
 from roost_cli.operator.config import Launch
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.layout import MAX_WORKERS, PORTS_PER_STACK, Layout
-from roost_cli.operator.options import Dir, Format, Output, print_json, print_table
+from roost_cli.operator.options import Dir, Format, Output, print_exports, print_json, print_table, seconds
 from roost_cli.operator.serve import SERVICES, python_command
 from roost_cli.operator.stack.state import State
 from roost_domain.errors import RoostError
-from roost_domain.units import parse_seconds
 
 app = typer.Typer(
     help="Run and look after Roost.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -33,13 +31,6 @@ app.add_typer(cluster.app, name="cluster")
 
 def _take_variables(file: Path) -> None:
     os.environ |= {name: value for name, value in env_file.read(file).items() if not os.environ.get(name)}
-
-
-def _seconds(timeout: str) -> float:
-    try:
-        return parse_seconds(timeout)
-    except ValueError as error:
-        raise OperatorError(f"--timeout: {error}") from None
 
 
 @app.callback()
@@ -92,8 +83,7 @@ def down(
 @app.command()
 def env(directory: Dir = None) -> None:
     """Print the variables that point clients at a stack: eval "$(roost env)"."""
-    for name, value in Launch.load(Layout.chosen(directory)).client_settings().items():
-        print(f"export {name}={shlex.quote(value)}")
+    print_exports(Launch.load(Layout.chosen(directory)).client_settings())
 
 
 @app.command()
@@ -101,7 +91,8 @@ def console(directory: Dir = None) -> None:
     """Print a link that signs in to the web console as the operator, for 12 hours."""
     from roost_cli.operator.admin.console import console_link
 
-    print(console_link(Launch.load(Layout.chosen(directory))))
+    launch = Launch.load(Layout.chosen(directory))
+    print(console_link(launch.url("api"), launch.token))
 
 
 @app.command()
@@ -110,7 +101,7 @@ def status(directory: Dir = None, output: Output = Format.TABLE) -> None:
     layout = Layout.chosen(directory)
     state = State.load(layout)
     if state is None or not (state.supervisor.alive() or any(member.pid for member in state.members)):
-        raise OperatorError(f"no stack is running in {layout.root}; start one with `roost up`, or give its --dir")
+        raise layout.not_running()
     rows = [{"name": m.name, "pid": m.pid, "healthy": m.healthy(), "restarts": m.restarts} for m in state.members]
     if output is Format.JSON:
         print_json(rows)
@@ -131,12 +122,12 @@ def drain(
     """Move every task off a worker, and keep new ones away from it."""
     from roost_cli.operator.admin.drain import drain
 
-    seconds = _seconds(timeout)
+    patience = seconds("--timeout", timeout)
     if undo:
         call_api(directory, lambda client: client.undrain_worker(worker))
         print(f"{worker} takes tasks again")
     else:
-        call_api(directory, lambda client: drain(client, worker, seconds))
+        call_api(directory, lambda client: drain(client, worker, patience))
         print(f"{worker} drained")
 
 
@@ -220,8 +211,8 @@ def backup(
     """Save tasks with their memory, workflows, contracts and Secrets in one encrypted file. The stack may be up."""
     from roost_cli.operator.backup.commands import backup
 
-    seconds = _seconds(timeout)
-    backup(file, directory, wait=None if no_snapshots else seconds, with_keys=not no_keys)
+    patience = seconds("--timeout", timeout)
+    backup(file, directory, wait=None if no_snapshots else patience, with_keys=not no_keys)
 
 
 @app.command()

@@ -2,14 +2,9 @@
 
 from datetime import UTC, datetime
 
-from roost_cli.operator.config import Launch
 from roost_platform.sign_in import LIFETIME, sign_in_token
 
 
-def console_link(launch: Launch) -> str:
-    return link_to(launch.url("api"), launch.token)
-
-
-def link_to(server: str, operator_token: str) -> str:
+def console_link(server: str, operator_token: str) -> str:
     # A browser sends no fragment, so no proxy's log gets the token either.
     return f"{server}/console/#token={sign_in_token(operator_token, datetime.now(UTC) + LIFETIME)}"

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 from roost_cli.operator.config import Launch
-from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.layout import Layout
 from roost_cli.operator.stack.state import State
 from roost_cli.operator.terminal import step
@@ -22,6 +21,6 @@ def rebuild(directory: Path | None) -> None:
     elif directory is None and os.environ.get("ROOST_NATS_URL"):
         settings = parse_settings(PostgresSettings, os.environ)
     else:
-        raise OperatorError(f"no stack is running in {layout.root}; start one with `roost up`, or give its --dir")
+        raise layout.not_running()
     with step("Rebuilding the read models") as progress:
         asyncio.run(rebuild_read_models(settings, lambda done, total: progress(f"{done} of {total} commits")))

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 from roost_cli.operator.admin.api import call_api
-from roost_cli.operator.errors import OperatorError
-from roost_cli.operator.options import Dir, Format, Output, print_json, print_table
-from roost_domain.units import parse_seconds
+from roost_cli.operator.options import Dir, Format, Output, print_json, print_table, seconds
 
 if TYPE_CHECKING:
     from roost_domain import tokens
@@ -36,10 +34,7 @@ def create(
     output: Output = Format.TABLE,
 ) -> None:
     """Create a token and print it. It cannot be shown again."""
-    try:
-        expires_at = None if expires is None else datetime.now(UTC) + timedelta(seconds=parse_seconds(expires))
-    except ValueError as error:
-        raise OperatorError(f"--expires: {error}") from None
+    expires_at = None if expires is None else datetime.now(UTC) + timedelta(seconds=seconds("--expires", expires))
     roles = cast("list[tokens.Role]", [each.value for each in dict.fromkeys(role)])
     created = call_api(
         directory,

@@ -1,7 +1,6 @@
 """Finds the stack or the cluster that `roost backup` and `roost restore` mean, and tells the operator what happened."""
 
 import asyncio
-import dataclasses
 import logging
 import os
 import shlex
@@ -165,11 +164,7 @@ def _new_stack(layout: Layout, size: int) -> Iterator[None]:
                 yield
             subprocess.run(["sync", "--file-system", layout.root], check=True)
             fresh = Credentials.generate(os.environ["ROOST_KEY"])
-            token, secret_keys = os.environ.get("ROOST_OPERATOR_TOKEN"), os.environ.get("ROOST_SECRET_KEYS")
-            kept = dataclasses.replace(
-                fresh, operator_token=token or fresh.operator_token, secret_keys=secret_keys or None
-            )
-            StackConfig(kept).save(layout)
+            StackConfig(fresh.following(os.environ, layout.stack_file, keep_token=True)).save(layout)
         except BaseException:
             for each in _held_in(layout.root) if existed else [layout.root]:
                 shutil.rmtree(each) if each.is_dir() else each.unlink()

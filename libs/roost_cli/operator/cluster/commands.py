@@ -1,13 +1,12 @@
 """The command line of `roost cluster`."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from roost_cli.operator import env_file
-from roost_cli.operator.terminal import say
+from roost_cli.operator.options import print_exports
 
 app = typer.Typer(help="Run Roost on several machines: see docs/cluster.md.", no_args_is_help=True)
 Directory = Annotated[Path, typer.Argument(metavar="DIR", help="Holds the cluster's keys, and each role's files.")]
@@ -29,6 +28,7 @@ def init(
 ) -> None:
     """Write settings and certificates for each role. Run it again to change or renew them: the keys stay."""
     from roost_cli.operator.cluster.init import init
+    from roost_cli.operator.terminal import say
 
     hosts = host or ["localhost"]
     written = init(directory, nats, hosts, relay_node or hosts[0], nats_data, tls=tls)
@@ -47,14 +47,13 @@ def token(directory: Directory) -> None:
 @app.command()
 def env(directory: Directory) -> None:
     """Print the variables that point clients at the cluster: eval "$(roost cluster env DIR)"."""
-    for name, value in env_file.read(directory / "client" / env_file.NAME).items():
-        print(f"export {name}={shlex.quote(value)}")
+    print_exports(env_file.read(directory / "client" / env_file.NAME))
 
 
 @app.command()
 def console(directory: Directory) -> None:
     """Print a link that signs in to the web console as the operator, for 12 hours."""
-    from roost_cli.operator.admin.console import link_to
+    from roost_cli.operator.admin.console import console_link
 
     variables = env_file.read(directory / "client" / env_file.NAME)
-    print(link_to(variables["AX_SERVER"], variables["AX_TOKEN"]))
+    print(console_link(variables["AX_SERVER"], variables["AX_TOKEN"]))

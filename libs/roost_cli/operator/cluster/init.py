@@ -1,13 +1,12 @@
 """`roost cluster init`. Everything is checked before a file is written."""
 
-import dataclasses
 import ipaddress
 import os
 import re
 from pathlib import Path
 
 from roost_cli.operator import env_file
-from roost_cli.operator.cluster.keys import FILE, Keys
+from roost_cli.operator.cluster.keys import FILE, ClusterKeys
 from roost_cli.operator.cluster.roles import PASSED_ON, Cluster
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.files import write_private
@@ -41,15 +40,8 @@ def init(
     variables = {name: value for name, value in variables.items() if not name.startswith(_NOT_PASSED_ON)}
     if not variables.get("ROOST_POSTGRES_URL", "").startswith(("postgresql://", "postgres://")):
         raise OperatorError("set ROOST_POSTGRES_URL to postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
-    key = variables.get("ROOST_KEY")
-    keys = Keys.load(directory) or Keys.generate(key)
-    if key not in (None, keys.key):
-        raise OperatorError(f"ROOST_KEY is not the key in {directory / FILE}, which its snapshots need; unset it")
-    keys = dataclasses.replace(
-        keys,
-        operator_token=variables.get("ROOST_OPERATOR_TOKEN", keys.operator_token),
-        secret_keys=variables.get("ROOST_SECRET_KEYS", keys.secret_keys),
-    )
+    keys = ClusterKeys.load(directory) or ClusterKeys.generate(variables.get("ROOST_KEY"))
+    keys = keys.following(variables, directory / FILE, keep_token=True)
     parse_settings(SecretSettings, variables | {"ROOST_KEY": keys.key, "ROOST_NATS_URL": nats[0]})
     directories = Cluster(keys, nats, hosts, relay_node, nats_data, tls, variables).directories()
 

@@ -1,7 +1,5 @@
 """What a cluster remembers for good: `cluster.json`."""
 
-import hmac
-import secrets
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
@@ -9,23 +7,20 @@ from typing import Self
 from roost_cli.operator.cluster.authority import Identity
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.files import damaged, read_document, write_document
+from roost_cli.operator.keys import Keys, new_secret, new_token, password_from
 
 FILE = "cluster.json"
 
 
 @dataclass(frozen=True, repr=False)
-class Keys:
-    key: str
-    operator_token: str
+class ClusterKeys(Keys):
     nats_seed: str
     """Every service knows `key`, so their NATS passwords come from this."""
     authority: Identity
-    secret_keys: str | None = None
 
     @classmethod
     def generate(cls, key: str | None) -> Self:
-        made = (key or secrets.token_hex(32), f"roost_{secrets.token_hex(32)}", secrets.token_hex(32))
-        return cls(*made, Identity.new_authority())
+        return cls(key or new_secret(), new_token(), new_secret(), Identity.new_authority())
 
     @classmethod
     def load(cls, directory: Path) -> Self | None:
@@ -44,4 +39,4 @@ class Keys:
         write_document(directory / FILE, asdict(self))
 
     def nats_password(self, user: str) -> str:
-        return hmac.digest(self.nats_seed.encode(), user.encode(), "sha256").hex()
+        return password_from(self.nats_seed, user)

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from roost_cli.operator import env_file
-from roost_cli.operator.cluster.keys import Keys
+from roost_cli.operator.cluster.keys import ClusterKeys
+from roost_cli.operator.config import host_and_port
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.permissions import service_users
 from roost_cli.operator.serve import SERVICES
@@ -39,13 +40,9 @@ _ONLY_FOR = {
 }
 
 
-def _at(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 @dataclass(frozen=True)
 class Cluster:
-    keys: Keys
+    keys: ClusterKeys
     nats: Sequence[str]
     hosts: Sequence[str]
     relay_node: str
@@ -60,11 +57,11 @@ class Cluster:
         return roles | servers | {"client": self._client()}
 
     def _url(self, host: str, port: int) -> str:
-        return f"{'https' if self.tls else 'http'}://{_at(host, port)}"
+        return f"{'https' if self.tls else 'http'}://{host_and_port(host, port)}"
 
     def _nats_url(self, user: str) -> str:
         start = f"{'tls' if self.tls else 'nats'}://{user}:{self.keys.nats_password(user)}"
-        return ",".join(f"{start}@{_at(host, _NATS_PORT)}" for host in self.nats)
+        return ",".join(f"{start}@{host_and_port(host, _NATS_PORT)}" for host in self.nats)
 
     def _identity(self, name: str, hosts: Sequence[str]) -> Files:
         if not self.tls:
@@ -99,8 +96,8 @@ class Cluster:
             "AX_SERVER": self._url(host, 8080),
             "AX_TOKEN": self.keys.operator_token,
             "AX_ROUTER": self._url(host, 8082),
-            "AX_GRPC": _at(host, 8081),
-            "AX_ROUTER_GRPC": _at(host, 8083),
+            "AX_GRPC": host_and_port(host, 8081),
+            "AX_ROUTER_GRPC": host_and_port(host, 8083),
             "RELAY_NODE": self._url(host, 8080),  # The api forwards.
             "NATS_URL": self._nats_url(_READER),
             **({"AX_CA_FILE": "ca.pem"} if self.tls else {}),
@@ -129,7 +126,9 @@ class Cluster:
                 "port": _ROUTE_PORT,
                 "no_advertise": True,
                 "authorization": {"user": _ROUTES, "password": password(_ROUTES), "timeout": 5},
-                "routes": [f"nats://{_ROUTES}:{password(_ROUTES)}@{_at(host, _ROUTE_PORT)}" for host in others],
+                "routes": [
+                    f"nats://{_ROUTES}:{password(_ROUTES)}@{host_and_port(host, _ROUTE_PORT)}" for host in others
+                ],
                 "ping_interval": "2s",  # Or a server that is cut off would seem to be there for minutes.
                 "ping_max": 3,
                 **tls,

@@ -43,7 +43,7 @@ def session_reader(user: str, password: str) -> dict[str, Any]:
 
 def configure_nats(layout: Layout, config: StackConfig, host: str = LOOPBACK) -> None:
     """`host` is where edge nodes connect."""
-    from roost_cli.operator.permissions import service_users  # Both are slow to import.
+    from roost_cli.operator.permissions import service_users  # The supervisor must not carry their libraries.
     from roost_platform.relay.callout import Issuer
 
     users = [

@@ -65,8 +65,7 @@ def _prepare(layout: Layout, choices: dict[str, int]) -> Launch:
     if "ROOST_NATS_URL" not in settings:
         settings.setdefault("ROOST_SNAPSHOT_STORE_BYTES", str(stores.room_for_snapshots(layout)))
     remembered = _remembered(layout, settings.get("ROOST_KEY"))
-    secret_keys = settings.get("ROOST_SECRET_KEYS", remembered.credentials.secret_keys)
-    credentials = dataclasses.replace(remembered.credentials, secret_keys=secret_keys)
+    credentials = remembered.credentials.following(settings, layout.stack_file, keep_token=False)
     config = dataclasses.replace(remembered, credentials=credentials, **choices)
     own_nats, own_postgres = "ROOST_NATS_URL" not in settings, "ROOST_POSTGRES_URL" not in settings
     if not (own_nats and own_postgres):
@@ -93,14 +92,11 @@ def _prepare(layout: Layout, choices: dict[str, int]) -> Launch:
 
 
 def _remembered(layout: Layout, key: str | None) -> StackConfig:
-    config = StackConfig.load(layout)
-    if config is None:
-        if (layout.nats / "jetstream").exists():
-            raise OperatorError(f"{layout.stack_file} is missing, and holds the key to this stack's data; put it back")
-        return StackConfig(Credentials.generate(key))
-    if key not in (None, config.credentials.key):
-        raise OperatorError(f"ROOST_KEY is not the key in {layout.stack_file}, which its snapshots need; unset it")
-    return config
+    if config := StackConfig.load(layout):
+        return config
+    if (layout.nats / "jetstream").exists():
+        raise OperatorError(f"{layout.stack_file} is missing, and holds the key to this stack's data; put it back")
+    return StackConfig(Credentials.generate(key))
 
 
 def _check_outside(settings: dict[str, str]) -> None:
@@ -181,7 +177,7 @@ def _last_words(layout: Layout, name: str) -> str:
 def _announce(layout: Layout, launch: Launch, *, detach: bool) -> None:
     where = "" if layout == Layout.chosen(None) else f" --dir {shlex.quote(str(layout.root))}"
     say(f"Roost is up: API at {launch.url('api')}, router at {launch.url('router')}, logs in {layout.log('').parent}")
-    say(f"Sign in to the console: {console_link(launch)}")
+    say(f"Sign in to the console: {console_link(launch.url('api'), launch.token)}")
     if where:
         say(f'Point `ax` at it with: eval "$(roost env{where})"')
     if not launch.tasks_can_run:

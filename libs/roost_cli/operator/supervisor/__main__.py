@@ -20,9 +20,9 @@ from roost_cli.operator.config import Launch
 from roost_cli.operator.layout import MAX_WORKERS, Layout
 from roost_cli.operator.serve import python_command
 from roost_cli.operator.stack import logs
-from roost_cli.operator.stack.plan import SNAPSHOT_SECONDS, Plan, Spec, Stage, worker_name
+from roost_cli.operator.stack.plan import SNAPSHOT_SECONDS, Plan, Stage, worker_name
 from roost_cli.operator.stack.state import Phase, Process, State, children_of
-from roost_cli.operator.supervisor.child import Child, log
+from roost_cli.operator.supervisor.child import Children, log
 from roost_cli.operator.supervisor.scaler import Scaler
 
 _TICK_SECONDS = 0.25
@@ -36,8 +36,7 @@ class Supervisor:
         self._launch = Launch.load(layout)
         self._plan = Plan(layout, self._launch)
         self._scaler: Scaler | None = None
-        self._children: dict[str, Child] = {}
-        self._retiring: set[str] = set()
+        self._children = Children(layout)
         self._phase: Phase = "running"
         self._activity = ""
         self._losses: list[str] = []
@@ -47,27 +46,12 @@ class Supervisor:
         self._told_to_stop = False
         self._wakeups = self._listen_for_signals()
 
-    def add(self, spec: Spec, adopted: Process | None = None) -> Child:
-        """Keep one more process running, from the next tick on."""
-        self._retiring.discard(spec.name)
-        child = self._children.setdefault(spec.name, Child(spec, self._layout.log(spec.name), adopted))
-        child.wanted = True
-        return child
-
-    def retire(self, name: str) -> None:
-        """Stop a process gracefully, and forget it once it has ended."""
-        self._children[name].stop()
-        self._retiring.add(name)
-
-    def has(self, name: str) -> bool:
-        return name in self._children
-
     def run(self) -> None:
         for spec in self._plan.specs():
-            self.add(spec)
+            self._children.add(spec)
         if self._launch.tasks_can_run:
-            self._scaler = Scaler(self._layout, self._plan, self, self._launch.config.workers)
-            self._scaler.start(self._sandboxes)
+            self._scaler = Scaler(self._layout, self._plan, self._children, self._launch.config.workers)
+            self._scaler.start(holding=set(filter(self._sandboxes, range(MAX_WORKERS))))
         self._tend_until(lambda: self._told_to_stop)
 
     def take_over(self) -> None:
@@ -76,7 +60,7 @@ class Supervisor:
         alive = {member.name: member.process for member in previous.members if member.pid} if previous else {}
         workers = [self._plan.worker(index) for index in range(MAX_WORKERS) if worker_name(index) in alive]
         for spec in self._plan.specs() + workers:
-            self.add(spec, alive.get(spec.name)).wanted = spec.name == "nats"
+            self._children.add(spec, alive.get(spec.name)).wanted = spec.name == "nats"
 
     def stop(self) -> None:
         self._phase = "stopping"
@@ -93,16 +77,17 @@ class Supervisor:
         self._publish()
 
     def _stop_stage(self, stage: Stage) -> None:
-        names = [name for name, child in self._children.items() if child.spec.stage is stage]
+        names = [child.spec.name for child in self._children if child.spec.stage is stage]
         for name in names:
-            self.retire(name)
+            self._children.retire(name)
         verb = "waiting for the snapshots of" if stage is Stage.WORKERS else "stopping"
         self._activity = f"{verb} {', '.join(names)}"
-        self._tend_until(lambda: not self._retiring)
+        self._tend_until(lambda: not any(map(self._children.has, names)))
 
     def _rescue_sandboxes(self) -> None:
         """Start each worker that died with sandboxes once more. A starting worker snapshots what it finds."""
-        rescuers = [self.add(self._plan.worker(index)) for index in range(MAX_WORKERS) if self._sandboxes(index)]
+        holding = filter(self._sandboxes, range(MAX_WORKERS))
+        rescuers = [self._children.add(self._plan.worker(index)) for index in holding]
         if not rescuers:
             return
         for child in rescuers:
@@ -167,18 +152,14 @@ class Supervisor:
         self._exit_codes = _reap()
         if self._scaler:
             self._scaler.tend(self._exit_codes)
-        for name, child in list(self._children.items()):
-            child.tend(self._exit_codes)
-            if name in self._retiring and not child.running:
-                self._retiring.remove(name)
-                del self._children[name]
+        self._children.tend(self._exit_codes)
         self._publish()
-        for name in ("supervisor", *self._children):
+        for name in ("supervisor", *(child.spec.name for child in self._children)):
             with suppress(OSError):
                 logs.rotate(self._layout.log(name))
 
     def _publish(self) -> None:
-        members = [child.member() for child in self._children.values()]
+        members = [child.member() for child in self._children]
         state = State(self._itself, self._phase, self._activity, members, list(self._losses))
         if state != self._published:
             with suppress(OSError):  # Tried again at the next tick.

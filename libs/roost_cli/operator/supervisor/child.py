@@ -1,4 +1,4 @@
-"""Keeping one process running, or bringing it to a stop.
+"""Keeping processes running, or bringing them to a stop.
 
 Signals go to the process alone, never to its group or session: a worker's sandboxes must outlive it.
 """
@@ -7,8 +7,10 @@ import logging
 import signal
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
+from roost_cli.operator.layout import Layout
 from roost_cli.operator.machine.programs import as_account
 from roost_cli.operator.stack import logs
 from roost_cli.operator.stack.plan import Spec
@@ -93,3 +95,35 @@ class Child:
             self._delay = 0 if steady else min(max(2 * self._delay, _FIRST_DELAY_SECONDS), _MAX_DELAY_SECONDS)
             self._start_at = now + self._delay
             self._restarts += 1
+
+
+class Children:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._by_name: dict[str, Child] = {}
+        self._retiring: set[str] = set()
+
+    def __iter__(self) -> Iterator[Child]:
+        return iter(self._by_name.values())
+
+    def has(self, name: str) -> bool:
+        return name in self._by_name
+
+    def add(self, spec: Spec, adopted: Process | None = None) -> Child:
+        """Keep one more process running, from the next `tend` on."""
+        self._retiring.discard(spec.name)
+        child = self._by_name.setdefault(spec.name, Child(spec, self._layout.log(spec.name), adopted))
+        child.wanted = True
+        return child
+
+    def retire(self, name: str) -> None:
+        """Stop a process gracefully, and forget it once it has ended."""
+        self._by_name[name].stop()
+        self._retiring.add(name)
+
+    def tend(self, exit_codes: dict[int, int]) -> None:
+        for name, child in list(self._by_name.items()):
+            child.tend(exit_codes)
+            if name in self._retiring and not child.running:
+                self._retiring.remove(name)
+                del self._by_name[name]

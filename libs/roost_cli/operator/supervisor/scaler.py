@@ -9,30 +9,23 @@ import json
 import signal
 import subprocess
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal
 
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.files import read_document, write_document
 from roost_cli.operator.layout import MAX_WORKERS, Layout
 from roost_cli.operator.serve import python_command
-from roost_cli.operator.stack.plan import Plan, Spec, worker_name
+from roost_cli.operator.stack.plan import Plan, worker_name
 from roost_cli.operator.stack.state import Process
 from roost_cli.operator.supervisor import staffing
-from roost_cli.operator.supervisor.child import log
+from roost_cli.operator.supervisor.child import Children, log
 from roost_cli.operator.supervisor.staffing import Labels, Pool, Seen
 
 _Action = Literal["drain", "undo"]
 _FIRST_RETRY_SECONDS = 4
 _MAX_RETRY_SECONDS = 300
-
-
-class Processes(Protocol):
-    def add(self, spec: Spec) -> object: ...
-    def retire(self, name: str) -> None: ...
-    def has(self, name: str) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -68,7 +61,7 @@ class Record:
 
 
 class Scaler:
-    def __init__(self, layout: Layout, plan: Plan, processes: Processes, without_pools: int) -> None:
+    def __init__(self, layout: Layout, plan: Plan, processes: Children, without_pools: int) -> None:
         self._layout = layout
         self._plan = plan
         self._processes = processes
@@ -84,13 +77,13 @@ class Scaler:
         self._retries: dict[tuple[int, _Action], tuple[float, float]] = {}
         """When a job that failed may run again, and the pause before that."""
 
-    def start(self, has_sandboxes: Callable[[int], object]) -> None:
-        """With pools, the workers that ran last. Any other that holds a task's only copy starts too, to save it."""
+    def start(self, holding: set[int]) -> None:
+        """With pools, the workers that ran last. Those `holding` a task's only copy start too, to save it."""
         last = self._saved.workers
         for index in range(MAX_WORKERS):
             if self._wishes.pools and index in last:
                 self._start(index, last[index])
-            elif (not self._wishes.pools and index < self._without_pools) or has_sandboxes(index):
+            elif (not self._wishes.pools and index < self._without_pools) or index in holding:
                 self._start(index, {})
 
     def tend(self, exit_codes: dict[int, int]) -> None:
