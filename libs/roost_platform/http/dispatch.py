@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from http import HTTPMethod
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 from aiohttp import web
 from opentelemetry.trace import Span, SpanKind, StatusCode
@@ -40,14 +40,6 @@ class Backend(Protocol):
 
     @property
     def tokens(self) -> Authenticator: ...
-
-
-@runtime_checkable
-class _Paced(Protocol):
-    """A backend that limits the rate of requests."""
-
-    @property
-    def rates(self) -> Rates: ...
 
 
 @cache
@@ -91,10 +83,12 @@ class _Exchange:
 
 
 class Dispatcher:
-    def __init__(self, service: str, backend: Backend, routes: Sequence[Route], watchdog: Watchdog) -> None:
+    def __init__(
+        self, service: str, backend: Backend, routes: Sequence[Route], watchdog: Watchdog, rates: Rates | None
+    ) -> None:
         self._service = service
         self._backend = backend
-        self._rates = backend.rates if isinstance(backend, _Paced) else None
+        self._rates = rates
         self._routes = routes
         self._watchdog = watchdog
 

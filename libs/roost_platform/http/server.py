@@ -15,6 +15,7 @@ from roost_domain.units import format_bytes
 from roost_platform.background import Background
 from roost_platform.http.dispatch import Backend, Dispatcher, refusal
 from roost_platform.http.routing import Route
+from roost_platform.quotas.rates import Rates
 from roost_platform.shell import metrics_page
 from roost_platform.watchdog import CHECK_SECONDS, GRACE_SECONDS, Watchdog
 
@@ -65,13 +66,14 @@ async def serving(
     port: int,
     *,
     tls: ssl.SSLContext | None = None,
+    rates: Rates | None = None,
     with_metrics: bool = False,
     public: Callable[[web.BaseRequest], web.StreamResponse | None] | None = None,
 ) -> AsyncIterator[None]:
     """`public` sees each request first, and may answer it without a token."""
     watchdog, background = Watchdog(backend.tokens, service), Background()
     _open_requests(service).set_function(lambda: len(watchdog))
-    dispatcher = Dispatcher(service, backend, routes, watchdog)
+    dispatcher = Dispatcher(service, backend, routes, watchdog, rates)
 
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
         if public and (response := public(request)) is not None:

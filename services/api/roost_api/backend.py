@@ -17,6 +17,7 @@ from roost_api.tasks.sessions import Sessions
 from roost_api.usage.operations import UsageDesk
 from roost_api.workflows.operations import Workflows
 from roost_platform import tls
+from roost_platform.accounts import Accounts
 from roost_platform.auth import Tokens
 from roost_platform.bus import Bus
 from roost_platform.http import calls
@@ -79,8 +80,8 @@ class Backend:
             pools=Pools(service.log, reads),
             overviews=Overviews(workers, demand, reads),
             changes=ChangeFeed(service.log, service.background),
-            usage=await UsageDesk.start(service, reads),
-            approvals=await ApprovalDesk.start(service, reads),
+            usage=UsageDesk(Accounts(service.log), reads),
+            approvals=ApprovalDesk(service.log, reads),
             configs=await Configs.start(service, reads, reach),
             workflows=await Workflows.open(service, reads),
             relay=await service.exits.enter_async_context(forwarding_to(relay_node, calling)),

@@ -43,7 +43,14 @@ async def _start(service: shell.Service[ApiSettings]) -> None:
     settings, backend = service.settings, await Backend.start(service, service.settings.relay_node)
     served = [*ROUTES, *relay.routes]
     serving = server.serving(
-        "api", backend, served, settings.host, settings.port, tls=tls.for_users(settings), public=pages.answer
+        "api",
+        backend,
+        served,
+        settings.host,
+        settings.port,
+        tls=tls.for_users(settings),
+        rates=backend.rates,
+        public=pages.answer,
     )
     await service.exits.enter_async_context(serving)
     await serve_grpc(service, backend, settings.grpc_port)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, Generic, Literal, Self, TypeVar
 
-from roost_api.tasks.lists import selected
+from roost_api.resources import events_of, selected
 from roost_domain.config.aggregate import (
     CONFIG,
     ApplyConfig,
@@ -23,7 +23,7 @@ from roost_domain.events import Event
 from roost_domain.resources import Document, Name
 from roost_domain.selectors import Selector
 from roost_domain.tasks.placement import share_of
-from roost_platform.reads import EVENTS, Filter, Listing, Page, Paging, Reads
+from roost_platform.reads import Listing, Page, Paging, Reads
 from roost_platform.repository import Cause, Repository
 from roost_platform.secrets.keeping import Keeper
 from roost_platform.secrets.shelf import Shelf
@@ -70,7 +70,7 @@ class Configs:
     async def events(self, atespace: str, kind: ConfigKind, name: str, paging: Paging) -> Page[Event]:
         head = await self._repository.load(config_key(atespace, kind, name))
         existing_config(atespace, kind, name, head.state)
-        return await self._reads.page(EVENTS, Filter().require("subject = {}", head.subject), paging)
+        return await events_of(self._reads, head, paging)
 
     async def apply(self, config: Config, principal: str, *, dry_run: bool = False) -> AppliedConfig[Config]:
         result, state = await (self._rehearse(config) if dry_run else self._write(config, Cause.user(principal)))

@@ -7,13 +7,11 @@ from aiohttp import web
 
 from roost_api.backend import Call
 from roost_api.config.operations import AppliedConfig
-from roost_api.tasks.lists import ListQuery
-from roost_api.tasks.routes import ApplyQuery, placed_by_path
+from roost_api.resources import ApplyQuery, ListQuery, placed_by_path
 from roost_domain.config.aggregate import ConfigKind
 from roost_domain.config.kinds import CONFIG_KINDS
 from roost_domain.config.secret import Rotation
 from roost_domain.events import Event
-from roost_domain.selectors import parse_selector
 from roost_domain.tokens import Role
 from roost_platform.http.calls import answer
 from roost_platform.http.routing import Content, Handler, Routes
@@ -44,15 +42,13 @@ def _add_routes(kind: ConfigKind, model: Any) -> None:
     @named("list_all_{}s")
     async def list_all(call: Call, query: ListQuery) -> web.Response:
         """List the {}s in every atespace that the token covers."""
-        selector = parse_selector(query.label_selector)
-        return answer(await call.backend.configs.page(call.grant.atespaces, kind, selector, query))
+        return answer(await call.backend.configs.page(call.grant.atespaces, kind, query.selector, query))
 
     @routes.add("GET", many, role="read", answers=listed)
     @named("list_{}s")
     async def list_some(call: Call, query: ListQuery) -> web.Response:
         """List an atespace's {}s."""
-        selector = parse_selector(query.label_selector)
-        return answer(await call.backend.configs.page([call.names["atespace"]], kind, selector, query))
+        return answer(await call.backend.configs.page([call.names["atespace"]], kind, query.selector, query))
 
     @routes.add("GET", one, role="read", answers={200: Content(f"The {kind}.", model)})
     @named("get_{}")
@@ -64,7 +60,7 @@ def _add_routes(kind: ConfigKind, model: Any) -> None:
     @named("apply_{}")
     async def apply(call: Call, query: ApplyQuery, body: model) -> web.Response:
         """Create a {}, or change it."""
-        config = body.model_copy(update={"metadata": placed_by_path(call, body.metadata)})
+        config = body.model_copy(update={"metadata": placed_by_path(call.names, body.metadata)})
         done = await call.backend.configs.apply(config, call.principal, dry_run=query.dry_run)
         return answer(done, 201 if done.result == "created" else 200)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
-from roost_api.tasks.lists import selected
+from roost_api.resources import events_of, selected
 from roost_domain.errors import UnavailableError
 from roost_domain.events import Event
 from roost_domain.pools.aggregate import POOL, ApplyPool, DeletePool, WorkerPoolCreated, existing_pool, render_pool
@@ -13,7 +13,7 @@ from roost_domain.pools.resource import WorkerPool, WorkerPoolStatus
 from roost_domain.resources import Document, Name
 from roost_domain.selectors import Selector
 from roost_platform.pools import SIZES, AllPools, Sizes, SizesRequest
-from roost_platform.reads import EVENTS, Filter, Listing, Page, Paging, Reads
+from roost_platform.reads import Listing, Page, Paging, Reads
 from roost_platform.repository import Cause, Key, Repository
 from roost_platform.streams import Stream
 
@@ -45,7 +45,7 @@ class Pools:
     async def events(self, key: Key, paging: Paging) -> Page[Event]:
         head = await self._repository.load(key)
         existing_pool(key, head.state)
-        return await self._reads.page(EVENTS, Filter().require("subject = {}", head.subject), paging)
+        return await events_of(self._reads, head, paging)
 
     async def apply(self, pool: WorkerPool, principal: str, *, dry_run: bool) -> AppliedPool:
         key = (pool.metadata.atespace, pool.metadata.name)

@@ -6,13 +6,11 @@ from pydantic import Field
 from roost_api.backend import Call
 from roost_api.fleet.overview import Overview
 from roost_api.fleet.pools import AppliedPool
-from roost_api.tasks.lists import ListQuery
-from roost_api.tasks.routes import ActionQuery, ApplyQuery, placed_by_path
+from roost_api.resources import ActionQuery, ApplyQuery, ListQuery, placed_by_path
 from roost_domain.events import Event
 from roost_domain.pools.resource import WorkerPool
 from roost_domain.pools.workers import Drain, Top, Worker
 from roost_domain.resources import Document, Name
-from roost_domain.selectors import parse_selector
 from roost_platform.http.calls import answer
 from roost_platform.http.routing import Content, Routes
 from roost_platform.reads import Page, Paging
@@ -34,7 +32,7 @@ class OverviewQuery(Document):
 @routes.add("GET", "/v1/workers", role="read", answers={200: Content("By name.", Page[Worker])})
 async def list_workers(call: Call, query: ListQuery) -> web.Response:
     """List the workers that run."""
-    return answer(await call.backend.workers.page(parse_selector(query.label_selector), query, call.grant.covers))
+    return answer(await call.backend.workers.page(query.selector, query, call.grant.covers))
 
 
 @routes.add("GET", WORKER, role="read", answers={200: Content("The worker.", Worker)})
@@ -80,13 +78,13 @@ async def get_overview(call: Call, query: OverviewQuery) -> web.Response:
 @routes.add("GET", "/v1/workerpools", role="read", answers=_LISTED)
 async def list_all_worker_pools(call: Call, query: ListQuery) -> web.Response:
     """List the worker pools in every atespace that the token covers."""
-    return answer(await call.backend.pools.page(call.grant.atespaces, parse_selector(query.label_selector), query))
+    return answer(await call.backend.pools.page(call.grant.atespaces, query.selector, query))
 
 
 @routes.add("GET", POOLS, role="read", answers=_LISTED)
 async def list_worker_pools(call: Call, query: ListQuery) -> web.Response:
     """List an atespace's worker pools."""
-    return answer(await call.backend.pools.page([call.names["atespace"]], parse_selector(query.label_selector), query))
+    return answer(await call.backend.pools.page([call.names["atespace"]], query.selector, query))
 
 
 @routes.add("GET", POOL, role="read", answers={200: Content("The pool.", WorkerPool)})
@@ -98,7 +96,7 @@ async def get_worker_pool(call: Call) -> web.Response:
 @routes.add("PUT", POOL, role="admin", everywhere=True, answers=_APPLIED)
 async def apply_worker_pool(call: Call, query: ApplyQuery, body: WorkerPool) -> web.Response:
     """Create a worker pool, or change its labels and spec."""
-    pool = body.model_copy(update={"metadata": placed_by_path(call, body.metadata)})
+    pool = body.model_copy(update={"metadata": placed_by_path(call.names, body.metadata)})
     applied = await call.backend.pools.apply(pool, call.principal, dry_run=query.dry_run)
     return answer(applied, 201 if applied.result == "created" else 200)
 

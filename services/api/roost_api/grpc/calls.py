@@ -10,19 +10,18 @@ from typing import Any, Literal
 from roost_api.backend import Backend
 from roost_api.grpc.messages import from_message, to_message
 from roost_api.grpc.schema import Message, new
-from roost_api.tasks.lists import selected
+from roost_api.resources import selected
+from roost_api.tasks.lists import TASKS
 from roost_domain.config.kinds import CONFIG_KINDS
 from roost_domain.errors import InvalidError, NotFoundError, TimedOutError, TooLargeError
-from roost_domain.resources import DEFAULT_ATESPACE, Name
+from roost_domain.resources import DEFAULT_ATESPACE
 from roost_domain.selectors import parse_selector
 from roost_domain.tasks.resource import Task
-from roost_domain.tasks.state import TaskState
 from roost_domain.tasks.status import render
 from roost_domain.tokens import ALL_ATESPACES, Grant, Role
 from roost_domain.units import format_bytes
 from roost_platform.http.inputs import parse_names
-from roost_platform.reads import Listing, Page, Paging
-from roost_platform.repository import Repository
+from roost_platform.reads import Page, Paging
 
 Kind = Literal["Gateway", "Workspace", "Model"]
 
@@ -31,14 +30,12 @@ MAX_LIST_BYTES = 32 * 2**20
 ACTION_SECONDS = 30
 _PAGE_ITEMS = 1000
 _CONFIGS: tuple[Kind, ...] = ("Gateway", "Workspace", "Model")
-_TASKS = Listing(Task, "resource", "tasks", {"atespace": Name, "name": Name})
 
 
 @dataclass(frozen=True)
 class Call:
     request: Message
     backend: Backend
-    task_log: Repository[TaskState]
     grant: Grant
     seconds_left: float | None
     send: Callable[[Message], Awaitable[None]]
@@ -85,14 +82,14 @@ async def _list_tasks(call: Call) -> Message:
             chosen = " AND ".join(f"({each})" for each in rows.conditions) or "true"
             first = f"SELECT atespace, name FROM roost.tasks WHERE {chosen} ORDER BY atespace, name LIMIT 1 OFFSET {{}}"
             rows.require(f"(atespace, name) >= ({first})", asked.offset)
-        return await call.backend.reads.page(_TASKS, rows, paging)
+        return await call.backend.reads.page(TASKS, rows, paging)
 
     return await _gather("Task", page, asked.limit or DEFAULT_LIMIT)
 
 
 async def _update_task(call: Call) -> Message:
     sent = call.request.task
-    state = (await call.task_log.load(call.key("write", sent.metadata))).state
+    state = await call.backend.tasks.state(call.key("write", sent.metadata))
     task = from_message(sent, Task, render(state) if state else None)
     # proto3 sends false as nothing, so nothing means false, as it does to AX. Only a resume ends a hold.
     suspend = None if state and state.hold else sent.spec.suspend

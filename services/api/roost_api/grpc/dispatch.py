@@ -18,9 +18,7 @@ from roost_api.grpc.calls import HANDLERS, Call
 from roost_api.grpc.schema import SERVICE, Message, new
 from roost_domain.config.quota import QUOTA_EXCEEDED
 from roost_domain.errors import InvalidError, RateLimitedError, RoostError, UnauthenticatedError
-from roost_domain.tasks.state import TaskState
 from roost_platform import telemetry
-from roost_platform.repository import Repository
 from roost_platform.watchdog import Watchdog
 
 logger = logging.getLogger(__name__)
@@ -55,9 +53,8 @@ class _Exchange:
 
 
 class Dispatcher:
-    def __init__(self, backend: Backend, task_log: Repository[TaskState], watchdog: Watchdog) -> None:
+    def __init__(self, backend: Backend, watchdog: Watchdog) -> None:
         self._backend = backend
-        self._task_log = task_log
         self._watchdog = watchdog
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -109,9 +106,7 @@ class Dispatcher:
         async def send(message: Message) -> None:
             await context.write(message.SerializeToString())
 
-        call = Call(
-            request, self._backend, self._task_log, grant, context.time_remaining(), send, partial(_warn, context)
-        )
+        call = Call(request, self._backend, grant, context.time_remaining(), send, partial(_warn, context))
         with self._watchdog.watching(token, grant):
             return await HANDLERS[exchange.method](call)
 

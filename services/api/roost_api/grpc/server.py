@@ -9,9 +9,7 @@ from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 from roost_api.backend import Backend
 from roost_api.grpc.dispatch import Dispatcher
 from roost_api.grpc.schema import SERVICE
-from roost_domain.tasks.evolve import TASK
 from roost_platform.http.inputs import MAX_BODY_BYTES
-from roost_platform.repository import Repository
 from roost_platform.shell import Service
 from roost_platform.watchdog import CHECK_SECONDS, GRACE_SECONDS, MAX_OPEN_REQUESTS, Watchdog
 
@@ -28,7 +26,7 @@ _OPTIONS = {
 async def serve_grpc(service: Service[Any], backend: Backend, port: int) -> None:
     watchdog, probe = Watchdog(backend.tokens), health.aio.HealthServicer()
     server = grpc.aio.server(
-        handlers=[Dispatcher(backend, Repository(service.log, TASK), watchdog).handler()],
+        handlers=[Dispatcher(backend, watchdog).handler()],
         options=list(_OPTIONS.items()),
         maximum_concurrent_rpcs=MAX_OPEN_REQUESTS,
     )

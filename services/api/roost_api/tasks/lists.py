@@ -4,23 +4,19 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
+from roost_api.resources import ListQuery, events_of, selected
 from roost_api.tasks.operations import found
 from roost_domain.events import Event
 from roost_domain.resources import Document, Name
-from roost_domain.selectors import Selector, parse_selector
 from roost_domain.tasks.resource import Phase, Task, Tier
 from roost_domain.tasks.state import TaskState
-from roost_platform.reads import EVENTS, Filter, Listing, Page, Paging, Reads, within
+from roost_platform.reads import Listing, Page, Paging, Reads, within
 from roost_platform.repository import Key, Repository
 
 
 class Atespace(Document):
     name: str
     tasks: int
-
-
-class ListQuery(Paging):
-    label_selector: str = Field("", description="Such as `team=red,tier in (a,b),!trial`.")
 
 
 class TasksQuery(ListQuery):
@@ -30,7 +26,7 @@ class TasksQuery(ListQuery):
     sleeping: bool = Field(False, description="Only those whose tier is `asleep` or `elsewhere`.")
 
 
-_TASKS = Listing(Task, "resource", "tasks", {"atespace": Name, "name": Name})
+TASKS = Listing(Task, "resource", "tasks", {"atespace": Name, "name": Name})
 _ATESPACES = Listing(
     Atespace,
     "json_build_object('name', atespace, 'tasks', count(id))",
@@ -38,16 +34,6 @@ _ATESPACES = Listing(
     {"atespace": Name},
     grouped=True,
 )
-
-
-def selected(atespaces: Sequence[str], selector: Selector) -> Filter:
-    rows = within(atespaces)
-    for each in selector:
-        if each.values is None:
-            rows.require("(labels ? {}) != {}", each.key, each.negated)
-        else:
-            rows.require("coalesce(labels ->> {} = ANY({}), false) != {}", each.key, [*each.values], each.negated)
-    return rows
 
 
 class TaskLists:
@@ -58,7 +44,7 @@ class TaskLists:
         self._repository = repository
 
     async def tasks(self, atespaces: Sequence[str], query: TasksQuery) -> Page[Task]:
-        rows = selected(atespaces, parse_selector(query.label_selector))
+        rows = selected(atespaces, query.selector)
         if query.search:  # Postgres takes no NUL. A space is in no name either.
             rows.require("strpos(name, {}) > 0", query.search.lower().replace("\0", " "))
         if query.phase:
@@ -67,16 +53,12 @@ class TaskLists:
             rows.require("tier = {}", query.tier)
         if query.sleeping:
             rows.require("tier IN ('asleep', 'elsewhere')")
-        return await self._reads.page(_TASKS, rows, query)
+        return await self._reads.page(TASKS, rows, query)
 
     async def atespaces(self, atespaces: Sequence[str], paging: Paging) -> Page[Atespace]:
         return await self._reads.page(_ATESPACES, within(atespaces), paging)
 
     async def events(self, key: Key, paging: Paging, only_type: str | None = None) -> Page[Event]:
-        """Newest first, and none from an earlier task of the same name."""
         head = await self._repository.load(key)
         found(key, head.state)
-        rows = Filter().require("subject = {}", head.subject)
-        if only_type:
-            rows.require("type = {}", only_type)
-        return await self._reads.page(EVENTS, rows, paging)
+        return await events_of(self._reads, head, paging, only_type)

@@ -55,8 +55,11 @@ class Tasks:
         self._accounts = Accounts(repository.log)
         self._lookups = Lookups(ImageSettings(), _LOOKUP_SECONDS)
 
+    async def state(self, key: Key) -> TaskState | None:
+        return (await self._repository.load(key)).state
+
     async def get(self, key: Key) -> Task:
-        return render(found(key, (await self._repository.load(key)).state))
+        return render(found(key, await self.state(key)))
 
     async def apply(self, task: Task, principal: str, *, dry_run: bool = False) -> Applied:
         key = (task.metadata.atespace, task.metadata.name)
@@ -98,7 +101,7 @@ class Tasks:
         """Nothing but this call creates the copy, so there is none if it ends early."""
         copy_key = (key[0], name)
         await self.get(key)
-        if taken := (await self._repository.load(copy_key)).state:  # Before a snapshot cuts the parent's connections.
+        if taken := await self.state(copy_key):  # Before a snapshot cuts the parent's connections.
             raise ConflictError(f"task {taken.actor} exists; choose another name", code="already_exists")
         await self._census.check(copy_key)
         head = await self._change(key, RequestFork(name), principal)
@@ -155,7 +158,7 @@ class Tasks:
         self, key: Key, command: Command[TaskState], principal: str
     ) -> tuple[Sequence[Fact], TaskState | None]:
         """What `command` would decide, and the state after it. What would be new has no ids."""
-        state, now = (await self._repository.load(key)).state, datetime.now(UTC)
+        state, now = await self.state(key), datetime.now(UTC)
         decided = command(state, now)
         unstored = Event(
             id="",

@@ -4,11 +4,11 @@ from aiohttp import web
 from pydantic import Field
 
 from roost_api.backend import Call
+from roost_api.resources import ActionQuery, ApplyQuery, placed_by_path
 from roost_api.tasks.lists import Atespace, TasksQuery
 from roost_api.tasks.operations import Applied, TaskChange
-from roost_domain.errors import InvalidError
 from roost_domain.events import Event
-from roost_domain.resources import Document, Labels, Name, ObjectMeta
+from roost_domain.resources import Document, Labels, Name
 from roost_domain.tasks.resource import Task
 from roost_domain.units import MAX_DURATION_SECONDS
 from roost_platform.http.calls import NDJSON, answer
@@ -27,23 +27,6 @@ class EventsQuery(Paging):
     type: str | None = Field(None, pattern="^[A-Za-z]{1,64}$", description="Only this type, such as `EgressDenied`.")
 
 
-class ApplyQuery(Document):
-    dry_run: bool = Field(False, description="Check and answer, but change nothing.")
-
-
-class ActionQuery(Document):
-    wait: bool = Field(True, description="Answer only once it is so.")
-    timeout_seconds: float = Field(600, ge=0, le=MAX_DURATION_SECONDS, description="How long to wait.")
-
-    @property
-    def patience(self) -> float | None:
-        return self.timeout_seconds if self.wait else None
-
-    @property
-    def status(self) -> int:
-        return 200 if self.wait else 202
-
-
 class SuspendQuery(ActionQuery):
     hold: bool = Field(False, description="Requests do not wake the task; only a resume does.")
 
@@ -60,13 +43,6 @@ class TaskFork(Document):
 class LogsQuery(Document):
     follow: bool = Field(False, description="Go on until the command has finished for good, or the task is gone.")
     tail: int | None = Field(None, ge=0, le=1_000_000, description="Begin this many lines before the end.")
-
-
-def placed_by_path(call: Call, metadata: ObjectMeta) -> ObjectMeta:
-    for field, wanted in call.names.items():
-        if field in metadata.model_fields_set and (stated := getattr(metadata, field)) != wanted:
-            raise InvalidError(f"metadata.{field} is {stated!r}, but the path says {wanted!r}; make them agree")
-    return metadata.model_copy(update=call.names)
 
 
 @routes.add("GET", "/v1/atespaces", role="read", answers={200: Content("By name.", Page[Atespace])})
@@ -101,7 +77,7 @@ async def apply_task(call: Call, query: ApplyQuery, body: Task) -> web.Response:
 
     The body's name and atespace must be the path's. The atespace may be left out.
     """
-    task = body.model_copy(update={"metadata": placed_by_path(call, body.metadata)})
+    task = body.model_copy(update={"metadata": placed_by_path(call.names, body.metadata)})
     applied = await call.backend.tasks.apply(task, call.principal, dry_run=query.dry_run)
     return answer(applied, 201 if applied.result == "created" else 200)
 

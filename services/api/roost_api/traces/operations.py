@@ -25,6 +25,7 @@ from roost_domain.traces.tree import arranged, chain_to
 from roost_domain.workflows.limits import run_key
 
 _LOOK_SECONDS = 0.4
+_TOKEN_HASH = "TokenCreated", "sha256"
 
 
 def _no_event(id: str, hint: str = "") -> NotFoundError:
@@ -133,9 +134,6 @@ class Traces:
                 raise UnavailableError(reader.problem)
             room -= len(found)
         raise _no_event(id, "" if contracts else ", and for a contract's message also name the contract")
-
-
-_TOKEN_HASH = "TokenCreated", "sha256"
 
 
 async def _first_of(rows: Rows, kind: TargetKind, atespace: str, id: str) -> Any | None:

@@ -1,11 +1,11 @@
 """Usage and budgets. The caller has been authorised."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from roost_api.tasks.lists import selected
+from roost_api.resources import selected
 from roost_domain.errors import InvalidError
 from roost_domain.resources import Name, check_label_key, check_label_value
 from roost_domain.selectors import Selector
@@ -15,7 +15,6 @@ from roost_domain.tasks.spec import Budget
 from roost_platform.accounts import Accounts
 from roost_platform.reads import Listing, Page, Paging, Reads
 from roost_platform.repository import Cause
-from roost_platform.shell import Service
 
 _SUMS = ", ".join(["'tasks', count(*)", *(f"'{column}', sum({column})" for column in Usage.model_fields)])
 _LabelValue = Annotated[str, AfterValidator(check_label_value)]
@@ -35,10 +34,6 @@ class UsageDesk:
     def __init__(self, accounts: Accounts, reads: Reads) -> None:
         self._accounts = accounts
         self._reads = reads
-
-    @classmethod
-    async def start(cls, service: Service[Any], reads: Reads) -> Self:
-        return cls(Accounts(service.log), reads)
 
     async def sums(self, atespaces: Sequence[str], selector: Selector, by: str, paging: Paging) -> Page[UsageSum]:
         rows = selected(atespaces, selector).require("requests > 0")

@@ -4,8 +4,7 @@ from aiohttp import web
 from pydantic import Field
 
 from roost_api.backend import Call
-from roost_api.tasks.lists import ListQuery
-from roost_domain.selectors import parse_selector
+from roost_api.resources import ListQuery
 from roost_domain.spending.resources import AtespaceBudget, UsageSum
 from roost_domain.tasks.spec import Budget
 from roost_platform.http.calls import answer
@@ -25,15 +24,13 @@ class UsageQuery(ListQuery):
 @routes.add("GET", "/v1/usage", role="read", answers=_SUMMED)
 async def list_all_usage(call: Call, query: UsageQuery) -> web.Response:
     """Sum the model usage in every atespace that the token covers."""
-    selector = parse_selector(query.label_selector)
-    return answer(await call.backend.usage.sums(call.grant.atespaces, selector, query.by, query))
+    return answer(await call.backend.usage.sums(call.grant.atespaces, query.selector, query.by, query))
 
 
 @routes.add("GET", "/v1/atespaces/{atespace}/usage", role="read", answers=_SUMMED)
 async def list_usage(call: Call, query: UsageQuery) -> web.Response:
     """Sum the model usage of an atespace's tasks, deleted ones included."""
-    selector = parse_selector(query.label_selector)
-    return answer(await call.backend.usage.sums([call.names["atespace"]], selector, query.by, query))
+    return answer(await call.backend.usage.sums([call.names["atespace"]], query.selector, query.by, query))
 
 
 @routes.add("GET", BUDGET, role="read", answers=_CAP)

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Self
 from nats.aio.msg import Msg
 from pydantic import Field
 
-from roost_api.tasks.lists import selected
+from roost_api.resources import selected
 from roost_domain.errors import ConflictError, InvalidError, UnavailableError
 from roost_domain.events import Command, Event, Fact
 from roost_domain.workflows import commands, facts, resource
