@@ -54,6 +54,7 @@ def test_an_agent_sleeps_until_a_person_decides_and_its_fork_asks_for_itself(sta
     code, denied = answer(copy)
     assert (code, denied["phase"], denied["reason"]) == (CURL_REFUSED, "Denied", "one is enough")
     assert first not in ax("get", "approvals").stdout
+    assert first in ax("get", "approvals", "--all").stdout
     assert list(listed(stack, atespace, "?all=true")) == [first, second]
 
 

@@ -1,6 +1,5 @@
 """Approvals. Deciding needs the approve role; it is safe to repeat, and any other second decision is a conflict."""
 
-from roost import _wire
 from roost.client._base import BaseClient
 from roost.client._http import decode
 from roost_domain.approvals.resource import ApprovalResource
@@ -12,7 +11,7 @@ _APPROVALS = "approvals"
 
 class ApprovalCalls(BaseClient):
     async def get_approval(self, id: str, *, atespace: str | None = None) -> ApprovalResource:
-        return decode(ApprovalResource, await self._http.call("GET", self._path(_APPROVALS, id, atespace)))
+        return await self._get(ApprovalResource, _APPROVALS, id, atespace)
 
     async def list_approvals(
         self, *, all: bool = False, task: str | None = None, atespace: str | None = None, all_atespaces: bool = False
@@ -20,16 +19,15 @@ class ApprovalCalls(BaseClient):
         """The pending ones, or `all`, oldest first. With `task`, those that it has asked for or waits for."""
         if task is not None and all_atespaces:
             raise InvalidError("a task belongs to one atespace; pass atespace in place of all_atespaces")
-        path = _wire.resource_path(_APPROVALS, None if all_atespaces else self._scope(atespace))
-        items = await self._http.items(path, {"all": all or None, "task": task})
-        return [decode(ApprovalResource, item) for item in items]
+        return await self._list(
+            ApprovalResource, _APPROVALS, atespace, all_atespaces, {"all": all or None, "task": task}
+        )
 
     async def list_approval_events(
         self, id: str, *, limit: int | None = None, atespace: str | None = None
     ) -> list[Event]:
         """Newest first."""
-        path = self._path(_APPROVALS, id, atespace) + "/events"
-        return [decode(Event, item) for item in await self._http.items(path, limit=limit)]
+        return await self._events(_APPROVALS, id, limit, atespace)
 
     async def approve(
         self, id: str, *, reason: str = "", tokens: int | None = None, atespace: str | None = None

@@ -8,8 +8,9 @@ from typing import Literal, Self
 
 from roost import _wire
 from roost._endpoint import find_endpoint
-from roost.client._http import Http, decode, make_contact
+from roost.client._http import Http, M, decode, make_contact
 from roost_domain.errors import InvalidError, NotFoundError, RoostError, TimedOutError, UnavailableError, error_for
+from roost_domain.events import Event
 from roost_domain.manifests import Resource, parse_manifest, place
 from roost_domain.resources import DEFAULT_ATESPACE, Document
 
@@ -131,6 +132,19 @@ class BaseClient:
         path = self._path(f"{resource.kind.lower()}s", resource.metadata.name, resource.metadata.atespace)
         body = {key: value for key, value in resource.to_json().items() if key != "status"}
         return decode(Applied, await self._http.call("PUT", path, {"dryRun": dry_run or None}, json=body))
+
+    async def _get(self, model: type[M], plural: str, name: str, atespace: str | None) -> M:
+        return decode(model, await self._http.call("GET", self._path(plural, name, atespace)))
+
+    async def _list(
+        self, model: type[M], plural: str, atespace: str | None, everywhere: bool, query: _wire.Query
+    ) -> list[M]:
+        path = _wire.resource_path(plural, None if everywhere else self._scope(atespace))
+        return [decode(model, item) for item in await self._http.items(path, query)]
+
+    async def _events(self, plural: str, name: str, limit: int | None, atespace: str | None) -> list[Event]:
+        path = self._path(plural, name, atespace) + "/events"
+        return [decode(Event, item) for item in await self._http.items(path, limit=limit)]
 
     async def _delete(self, path: str, *, wait: bool, timeout: float | None) -> None:
         maybe_done = False

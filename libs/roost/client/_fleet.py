@@ -38,20 +38,18 @@ class FleetCalls(BaseClient):
         return decode(Top, await self._http.call("GET", path))
 
     async def get_worker_pool(self, name: str, *, atespace: str | None = None) -> WorkerPool:
-        return decode(WorkerPool, await self._http.call("GET", self._path(_POOLS, name, atespace)))
+        return await self._get(WorkerPool, _POOLS, name, atespace)
 
     async def list_worker_pools(
         self, *, selector: str | None = None, atespace: str | None = None, all_atespaces: bool = False
     ) -> list[WorkerPool]:
-        path = _wire.resource_path(_POOLS, None if all_atespaces else self._scope(atespace))
-        return [decode(WorkerPool, item) for item in await self._http.items(path, {"labelSelector": selector})]
+        return await self._list(WorkerPool, _POOLS, atespace, all_atespaces, {"labelSelector": selector})
 
     async def list_worker_pool_events(
         self, name: str, *, limit: int | None = None, atespace: str | None = None
     ) -> list[Event]:
         """Newest first."""
-        path = self._path(_POOLS, name, atespace) + "/events"
-        return [decode(Event, item) for item in await self._http.items(path, limit=limit)]
+        return await self._events(_POOLS, name, limit, atespace)
 
     async def delete_worker_pool(
         self, name: str, *, timeout: float | None = DEFAULT_TIMEOUT, atespace: str | None = None

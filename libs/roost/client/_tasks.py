@@ -23,21 +23,19 @@ class TaskChange(Document):
 
 class TaskCalls(BaseClient):
     async def get_task(self, name: str, *, atespace: str | None = None) -> Task:
-        return decode(Task, await self._http.call("GET", self._path("tasks", name, atespace)))
+        return await self._get(Task, "tasks", name, atespace)
 
     async def list_tasks(
         self, *, selector: str | None = None, atespace: str | None = None, all_atespaces: bool = False
     ) -> list[Task]:
         """`selector` picks by label, as in `team=search,tier in (a,b)`."""
-        path = _wire.resource_path("tasks", None if all_atespaces else self._scope(atespace))
-        return [decode(Task, item) for item in await self._http.items(path, {"labelSelector": selector})]
+        return await self._list(Task, "tasks", atespace, all_atespaces, {"labelSelector": selector})
 
     async def list_task_events(
         self, name: str, *, limit: int | None = None, atespace: str | None = None
     ) -> list[Event]:
         """Newest first."""
-        path = self._path("tasks", name, atespace) + "/events"
-        return [decode(Event, item) for item in await self._http.items(path, limit=limit)]
+        return await self._events("tasks", name, limit, atespace)
 
     async def watch_task(self, name: str, *, atespace: str | None = None) -> AsyncGenerator[TaskChange, None]:
         """The task as it is, then each change, ending with DELETED. Changes made during an outage arrive as one."""

@@ -11,8 +11,7 @@ class UsageCalls(BaseClient):
         self, *, by: str = "task", selector: str | None = None, atespace: str | None = None, all_atespaces: bool = False
     ) -> list[UsageSum]:
         """Sums by `task`, `atespace` or `label:KEY`. Deleted tasks count."""
-        path = _wire.resource_path("usage", None if all_atespaces else self._scope(atespace))
-        return [decode(UsageSum, item) for item in await self._http.items(path, {"by": by, "labelSelector": selector})]
+        return await self._list(UsageSum, "usage", atespace, all_atespaces, {"by": by, "labelSelector": selector})
 
     async def get_budget(self, *, atespace: str | None = None) -> AtespaceBudget:
         path = _wire.resource_path("budget", self._scope(atespace))

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from roost.client import Client
 from roost_cli.ax import flags
-from roost_cli.ax.kinds import TASK, Kind, task_names
+from roost_cli.ax.kind import Kind
+from roost_cli.ax.kinds import task_names
 from roost_cli.ax.output import complain, say, warn
+from roost_cli.ax.task_view import TASK
 from roost_domain.errors import InvalidError, RoostError
 from roost_domain.manifests import MAX_BYTES, Resource, parse_manifest
 

@@ -4,8 +4,7 @@ import json
 from datetime import UTC, datetime
 
 from roost_cli.ax.kind import Kind
-from roost_cli.ax.output import age, cell
-from roost_cli.ax.reader import Json
+from roost_cli.ax.output import Json, age, cell, labelled, with_age
 
 _ACTION_IN_TABLE = 80
 
@@ -48,7 +47,7 @@ def _describe(approval: Json) -> list[str]:
         "Atespace": metadata["atespace"],
         "Asker": _asker(approval),
         "Action": spec["action"],
-        "Asked": f"{metadata['creationTimestamp']} ({age(metadata['creationTimestamp'])} ago)",
+        "Asked": with_age(metadata["creationTimestamp"]),
         "Deadline": spec["deadline"] + (f" (in {left})" if left else ""),
         "Default": spec["default"],
         "Deciders": ", ".join(spec["deciders"]) or "<any token with the approve role>",
@@ -60,11 +59,7 @@ def _describe(approval: Json) -> list[str]:
         "Tokens": status.get("tokens"),
         "Session": status["sessionId"],
     }
-    return [
-        *(f"{name + ':':17}{cell(value)}" for name, value in fields.items()),
-        "Details:",
-        *_details(spec["details"]),
-    ]
+    return [*labelled(fields), "Details:", *_details(spec["details"])]
 
 
 APPROVAL = Kind(
@@ -84,6 +79,6 @@ APPROVAL = Kind(
         "DECIDED-BY": lambda approval: approval["status"].get("decidedBy"),
         "REASON": lambda approval: approval["status"].get("reason"),
     },
+    lists_open_only=True,
     describe=_describe,
 )
-KINDS: tuple[Kind, ...] = (APPROVAL,)

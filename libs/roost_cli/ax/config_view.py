@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any
 
-from roost_cli.ax.kind import Columns, Kind
-from roost_cli.ax.output import age, cell
-from roost_cli.ax.reader import Json
+from roost_cli.ax.kind import Kind
+from roost_cli.ax.output import Columns, Json, age, cell, with_age
 from roost_domain.units import format_bytes
 
 Details = dict[str, list[str]]
@@ -127,7 +126,7 @@ def _kind(singular: str, columns: Columns, details: Callable[[Json], Details]) -
             "Name": [metadata["name"]],
             "Atespace": [metadata["atespace"]],
             "Labels": _labels(resource),
-            "Created": [f"{metadata['creationTimestamp']} ({age(metadata['creationTimestamp'])} ago)"],
+            "Created": [with_age(metadata["creationTimestamp"])],
             **details(resource),
             "ID": [resource["status"]["id"]],
         }

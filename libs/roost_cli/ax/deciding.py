@@ -7,7 +7,8 @@ from roost.client import Client
 from roost_cli.ax import flags
 from roost_cli.ax.acting import Target, connect, for_each
 from roost_cli.ax.approval_view import APPROVAL
-from roost_cli.ax.kinds import TASK, is_workflow, kind_and_names
+from roost_cli.ax.kinds import is_workflow, kind_and_names
+from roost_cli.ax.task_view import TASK
 from roost_domain.errors import ConflictError, InvalidError, NotFoundError
 
 _KIND_WORDS = (APPROVAL.singular, APPROVAL.plural, TASK.singular, TASK.plural)

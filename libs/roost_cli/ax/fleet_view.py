@@ -1,10 +1,9 @@
 """How workers and pools are shown. Works on plain JSON, so that reading needs no pydantic."""
 
-from collections.abc import Callable
 from operator import itemgetter
 
-from roost_cli.ax.output import age, cell
-from roost_cli.ax.reader import Json
+from roost_cli.ax.kind import Kind
+from roost_cli.ax.output import Columns, Json, age, labelled, with_age
 
 
 def _labels(labels: Json) -> str:
@@ -19,15 +18,15 @@ def _target(pool: Json) -> str:
     return f"{pool['spec']['targetUtilization']:.0%}"
 
 
-WORKER_COLUMNS: dict[str, Callable[[Json], object]] = {
+_WORKER_COLUMNS: Columns = {
     **{name.upper(): itemgetter(name) for name in ("name", "ip", "slots", "used", "frozen", "state")},
     "LABELS": lambda worker: _labels(worker["labels"]),
 }
-WIDE_WORKER_COLUMNS: dict[str, Callable[[Json], object]] = {
+_WIDE_WORKER_COLUMNS: Columns = {
     "HELD": itemgetter("held"),
     "UNSAVED": lambda worker: ",".join(worker["unsaved"]),
 }
-POOL_COLUMNS: dict[str, Callable[[Json], object]] = {
+_POOL_COLUMNS: Columns = {
     "NAME": lambda pool: pool["metadata"]["name"],
     "ATESPACE": lambda pool: pool["metadata"]["atespace"],
     "MIN": lambda pool: pool["spec"]["minWorkers"],
@@ -38,19 +37,19 @@ POOL_COLUMNS: dict[str, Callable[[Json], object]] = {
     "WORKER-LABELS": lambda pool: _labels(pool["spec"]["workerLabels"]),
     "AGE": lambda pool: age(pool["metadata"].get("creationTimestamp")),
 }
-WIDE_POOL_COLUMNS: dict[str, Callable[[Json], object]] = {
+_WIDE_POOL_COLUMNS: Columns = {
     "ASSIGNED": lambda pool: pool["status"].get("assignedSlots"),
     "WAITING": lambda pool: pool["status"].get("waitingActors"),
 }
 
 
-def describe_pool(pool: Json) -> list[str]:
+def _describe_pool(pool: Json) -> list[str]:
     metadata, spec, status = pool["metadata"], pool["spec"], pool["status"]
     fields = {
         "Name": metadata["name"],
         "Atespace": metadata["atespace"],
         "Labels": _labels(metadata["labels"]),
-        "Created": f"{metadata['creationTimestamp']} ({age(metadata['creationTimestamp'])} ago)",
+        "Created": with_age(metadata["creationTimestamp"]),
         "Min Workers": spec["minWorkers"],
         "Max Workers": _most(pool),
         "Target": _target(pool),
@@ -61,4 +60,16 @@ def describe_pool(pool: Json) -> list[str]:
         "Waiting Actors": status.get("waitingActors"),
         "ID": status["id"],
     }
-    return [f"{name + ':':17}{cell(value)}" for name, value in fields.items()]
+    return labelled(fields)
+
+
+WORKER = Kind("worker", "workers", _WORKER_COLUMNS, _WIDE_WORKER_COLUMNS, in_atespace=False)
+POOL = Kind(
+    "workerpool",
+    "workerpools",
+    _POOL_COLUMNS,
+    _WIDE_POOL_COLUMNS,
+    describe=_describe_pool,
+    delete=lambda client: client.delete_worker_pool,
+    select=lambda client: client.list_worker_pools,
+)

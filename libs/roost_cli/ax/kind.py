@@ -1,16 +1,15 @@
 """How `ax` shows and handles one kind of resource."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from roost_cli.ax.reader import Json
+from roost_cli.ax.output import Columns, Json
 
 if TYPE_CHECKING:
     from roost.client import Client
     from roost_domain.manifests import Resource
 
 GROUP = ".ax.io"
-Columns = Mapping[str, Callable[[Json], object]]
 
 
 class Kind(NamedTuple):
@@ -21,6 +20,8 @@ class Kind(NamedTuple):
     in_atespace: bool = True
     only_listed: bool = False
     """It takes no names and no selector."""
+    lists_open_only: bool = False
+    """Its list leaves out what is over, unless `--all` is given."""
     describe: Callable[[Json], list[str]] | None = None
     delete: Callable[["Client"], Callable[..., Awaitable[None]]] | None = None
     select: Callable[["Client"], Callable[..., Awaitable[Sequence["Resource"]]]] | None = None

@@ -1,35 +1,19 @@
-"""The kinds that `ax` knows, and how each is shown. A new kind is one more row of `KINDS`."""
+"""The kinds that `ax` knows, and the words that name them. A new kind is a `Kind` in a view, and a row of `KINDS`."""
 
-from roost_cli.ax import approval_view, config_view, fleet_view, task_view
+from roost_cli.ax import config_view
+from roost_cli.ax.approval_view import APPROVAL
 from roost_cli.ax.flags import unknown
-from roost_cli.ax.kind import GROUP
-from roost_cli.ax.kind import Kind as Kind
+from roost_cli.ax.fleet_view import POOL, WORKER
+from roost_cli.ax.kind import GROUP, Kind
+from roost_cli.ax.task_view import TASK
 from roost_domain.errors import InvalidError
 
-TASK = Kind(
-    "task",
-    "tasks",
-    task_view.COLUMNS,
-    task_view.WIDE_COLUMNS,
-    describe=task_view.describe,
-    notable_event="EgressDenied",
-    delete=lambda client: client.delete_task,
-    select=lambda client: client.list_tasks,
-)
 KINDS = (
     TASK,
     *config_view.KINDS,
-    *approval_view.KINDS,
-    Kind(
-        "workerpool",
-        "workerpools",
-        fleet_view.POOL_COLUMNS,
-        fleet_view.WIDE_POOL_COLUMNS,
-        describe=fleet_view.describe_pool,
-        delete=lambda client: client.delete_worker_pool,
-        select=lambda client: client.list_worker_pools,
-    ),
-    Kind("worker", "workers", fleet_view.WORKER_COLUMNS, fleet_view.WIDE_WORKER_COLUMNS, in_atespace=False),
+    APPROVAL,
+    POOL,
+    WORKER,
     Kind(
         "atespace",
         "atespaces",

@@ -3,9 +3,12 @@
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
+Json = dict[str, Any]
+Columns = Mapping[str, Callable[[Json], object]]
 NONE = "<none>"
 
 
@@ -34,6 +37,22 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
     lines = [list(header), *([cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return ["   ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+
+
+def listing(columns: Columns, items: Iterable[Json]) -> list[str]:
+    return table(list(columns), [[read(item) for read in columns.values()] for item in items])
+
+
+def labelled(fields: Mapping[str, object]) -> list[str]:
+    return [f"{name + ':':17}{cell(value)}" for name, value in fields.items()]
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def with_age(timestamp: str) -> str:
+    return f"{timestamp} ({age(timestamp)} ago)"
 
 
 def age(timestamp: str | None, now: datetime | None = None) -> str | None:

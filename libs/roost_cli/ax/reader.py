@@ -6,15 +6,13 @@ The SDK takes several times as long to import as `ax get` takes to run. Everythi
 import http.client
 import time
 from contextlib import closing
-from typing import Any
 from urllib.parse import urlsplit
 
 from roost import _wire
 from roost._endpoint import find_endpoint
 from roost._trust import blocking_connection
+from roost_cli.ax.output import Json
 from roost_domain.errors import UnavailableError
-
-Json = dict[str, Any]
 
 
 class Reader:

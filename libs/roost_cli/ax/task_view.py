@@ -1,17 +1,16 @@
 """How a task is shown. Works on plain JSON, so that reading needs no pydantic."""
 
 import shlex
-from collections.abc import Callable
 
-from roost_cli.ax.output import age, cell, table
-from roost_cli.ax.reader import Json
+from roost_cli.ax.kind import Kind
+from roost_cli.ax.output import Columns, Json, age, labelled, table, with_age
 
 
 def _ready(task: Json) -> Json:
     return next((each for each in task["status"].get("conditions", []) if each["type"] == "Ready"), {})
 
 
-COLUMNS: dict[str, Callable[[Json], object]] = {
+COLUMNS: Columns = {
     "NAME": lambda task: task["metadata"]["name"],
     "ATESPACE": lambda task: task["metadata"]["atespace"],
     "PHASE": lambda task: task["status"]["phase"],
@@ -19,7 +18,7 @@ COLUMNS: dict[str, Callable[[Json], object]] = {
     "WORKER-IP": lambda task: task["status"].get("workerIP"),
     "AGE": lambda task: age(task["metadata"].get("creationTimestamp")),
 }
-WIDE_COLUMNS: dict[str, Callable[[Json], object]] = {
+WIDE_COLUMNS: Columns = {
     "TIER": lambda task: task["status"].get("tier"),
     "WORKER": lambda task: task["status"].get("worker"),
     "REASON": lambda task: _ready(task).get("reason"),
@@ -36,7 +35,7 @@ def describe(task: Json) -> list[str]:
         "Name": metadata["name"],
         "Atespace": metadata["atespace"],
         "Labels": _pairs(metadata.get("labels", {})),
-        "Created": _when(metadata["creationTimestamp"]),
+        "Created": with_age(metadata["creationTimestamp"]),
         "Forked From": status.get("forkedFrom"),
         "Parent": status.get("parent"),
         "Image": spec.get("image") or "<default>",
@@ -56,13 +55,13 @@ def describe(task: Json) -> list[str]:
         "Exit Code": status.get("exitCode"),
         "Restarts": status.get("restarts"),
         "Usage": usage and _pairs(usage),
-        "Awaits Approval": approval and f"{approval['id']}: {approval['action']}, {_when(approval['requestedAt'])}",
+        "Awaits Approval": approval and f"{approval['id']}: {approval['action']}, {with_age(approval['requestedAt'])}",
         "Actor": status.get("actor"),
         "Tier": status.get("tier"),
         "Wakes At": status.get("wakeAt"),
         "Worker": status.get("worker"),
         "Worker IP": status.get("workerIP"),
-        "Snapshot": snapshot and f"{format_bytes(snapshot['sizeBytes'])}, {_when(snapshot['time'])}",
+        "Snapshot": snapshot and f"{format_bytes(snapshot['sizeBytes'])}, {with_age(snapshot['time'])}",
         "ID": status.get("id"),
         "Session": status.get("sessionId"),
     }
@@ -71,7 +70,7 @@ def describe(task: Json) -> list[str]:
         for each in status.get("conditions", [])
     ]
     return [
-        *(f"{name + ':':17}{cell(value)}" for name, value in fields.items()),
+        *labelled(fields),
         "Conditions:",
         *(f"  {line}" for line in table(("TYPE", "STATUS", "REASON", "AGE", "MESSAGE"), conditions)),
     ]
@@ -95,5 +94,13 @@ def _pairs(mapping: Json) -> str:
     return ", ".join(f"{key}={value}" for key, value in mapping.items())
 
 
-def _when(timestamp: str) -> str:
-    return f"{timestamp} ({age(timestamp)} ago)"
+TASK = Kind(
+    "task",
+    "tasks",
+    COLUMNS,
+    WIDE_COLUMNS,
+    describe=describe,
+    notable_event="EgressDenied",
+    delete=lambda client: client.delete_task,
+    select=lambda client: client.list_tasks,
+)

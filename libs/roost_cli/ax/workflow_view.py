@@ -4,9 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from roost_cli.ax.kind import Columns
-from roost_cli.ax.output import age, as_json_line, cell, printable, table
-from roost_cli.ax.reader import Json
+from roost_cli.ax.output import Columns, Json, age, as_json_line, labelled, printable, shortened, table
 
 _MAX_VALUE = 100
 _MAX_DETAIL = 240
@@ -45,10 +43,6 @@ def _when(timestamp: str | None) -> str | None:
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ} ({distance})"
 
 
-def _short(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 3] + "..."
-
-
 def _quoted(text: str) -> list[str]:
     """Every line is marked, so that none can pass for a field."""
     return [f"  | {printable(line)}" for line in text.rstrip().split("\n")] if text.strip() else []
@@ -63,7 +57,7 @@ def failure_lines(failure: Json, lead: str = "") -> list[str]:
     name = failure["type"] if failure["kind"] in ("application", "task") else ""  # The others' messages say it.
     lines = [printable(lead + ": ".join(filter(None, (name, failure["message"]))))]
     if failure["details"]:
-        lines.append(f"  Details: {_short(as_json_line(failure['details']), _MAX_DETAIL)}")
+        lines.append(f"  Details: {shortened(as_json_line(failure['details']), _MAX_DETAIL)}")
     if cause := failure.get("cause"):
         return lines + failure_lines(cause, "Caused by ")
     return lines + _quoted(failure["stack"])
@@ -73,18 +67,18 @@ def _section(title: str, lines: Sequence[str]) -> list[str]:
     return [f"{title}:", *(f"  {line}" for line in lines)] if lines else []
 
 
-def _listing(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+def _tabled(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
     return _section(title, table(header, rows) if rows else [])
 
 
 def _activity(each: Json) -> list[object]:
     named = (each[key] for key in ("seq", "name", "taskQueue", "state", "attempt"))
-    failure = _short(each.get("lastFailure", ""), _MAX_DETAIL)
+    failure = shortened(each.get("lastFailure", ""), _MAX_DETAIL)
     return [*named, _when(each.get("startedAt") or each["readyAt"]), each["place"], failure]
 
 
 def _step(each: Json) -> list[object]:
-    target = _short(each["target"], _MAX_VALUE)
+    target = shortened(each["target"], _MAX_VALUE)
     return [each["seq"], each["kind"], target, each.get("approvalId"), age(each["requestedAt"]), each["place"]]
 
 
@@ -109,16 +103,16 @@ def describe(run: Json) -> list[str]:
     }
     problems = [line for each in run["problems"] for line in (problem_line(each), *_quoted(each["stack"]))]
     return [
-        *(f"{name + ':':17}{cell(value)}" for name, value in fields.items() if value is not None),
+        *labelled({name: value for name, value in fields.items() if value is not None}),
         *_section("Problems", problems),
         *_section("Failure", failure_lines(run["failure"]) if "failure" in run else []),
-        *_listing(
+        *_tabled(
             "Activities",
             ("SEQ", "NAME", "TASK-QUEUE", "STATE", "ATTEMPT", "FROM", "PLACE", "LAST-FAILURE"),
             [_activity(each) for each in run["activities"]],
         ),
-        *_listing("Timers", ("SEQ", "FIRES"), [(each["seq"], _when(each["firesAt"])) for each in run["timers"]]),
-        *_listing("Steps", ("SEQ", "KIND", "TARGET", "APPROVAL", "AGE", "PLACE"), [*map(_step, run["steps"])]),
+        *_tabled("Timers", ("SEQ", "FIRES"), [(each["seq"], _when(each["firesAt"])) for each in run["timers"]]),
+        *_tabled("Steps", ("SEQ", "KIND", "TARGET", "APPROVAL", "AGE", "PLACE"), [*map(_step, run["steps"])]),
     ]
 
 
@@ -131,7 +125,7 @@ def _pairs(data: Json) -> list[str]:
             continue  # The failure's message repeats it.
         elif key in _PAYLOADS or (value and key not in _ONLY_IN_JSON):
             is_word = key not in _PAYLOADS and isinstance(value, str) and re.fullmatch(r"[\w./:-]+", value)
-            pairs.append(f"{key}={_short(value if is_word else as_json_line(value), _MAX_VALUE)}")
+            pairs.append(f"{key}={shortened(value if is_word else as_json_line(value), _MAX_VALUE)}")
     return pairs
 
 
@@ -143,7 +137,7 @@ def history(events: Sequence[Json]) -> list[str]:
             f"{datetime.fromisoformat(each['time']).astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
             each["type"],
             each["principal"],
-            _short(" ".join(_pairs(each["data"])), _MAX_DETAIL) or " ",
+            shortened(" ".join(_pairs(each["data"])), _MAX_DETAIL) or " ",
         )
         for number, each in enumerate(events, 1)
     ]

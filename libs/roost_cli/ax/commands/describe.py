@@ -6,8 +6,8 @@ from roost._wire import resource_path
 from roost_cli.ax import flags
 from roost_cli.ax.commands.get import fetch
 from roost_cli.ax.kinds import kind_and_names
-from roost_cli.ax.output import age, table
-from roost_cli.ax.reader import Json, Reader
+from roost_cli.ax.output import Json, age, shortened, table
+from roost_cli.ax.reader import Reader
 from roost_domain.errors import InvalidError
 
 _RECENT_EVENTS = 15
@@ -41,4 +41,4 @@ def _detail(event: Json) -> str:
     """The event's simple values. Whole specs and snapshots would drown them."""
     simple = {key: value for key, value in event["data"].items() if isinstance(value, str | int) and value != ""}
     text = " ".join(f"{key}={value}" for key, value in simple.items())
-    return text if len(text) <= _MAX_DETAIL else text[: _MAX_DETAIL - 3] + "..."
+    return shortened(text, _MAX_DETAIL)

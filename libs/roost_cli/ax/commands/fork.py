@@ -4,8 +4,9 @@ from argparse import Namespace
 
 from roost_cli.ax import flags
 from roost_cli.ax.acting import connect
-from roost_cli.ax.kinds import TASK, task_name
+from roost_cli.ax.kinds import task_name
 from roost_cli.ax.output import say
+from roost_cli.ax.task_view import TASK
 
 
 def configure(parser: flags.Parser) -> None:

@@ -7,9 +7,9 @@ from argparse import Namespace
 
 from roost._wire import resource_path
 from roost_cli.ax import flags
-from roost_cli.ax.fleet_view import WORKER_COLUMNS
-from roost_cli.ax.output import as_json, table, warn
-from roost_cli.ax.reader import Json, Reader
+from roost_cli.ax.fleet_view import WORKER
+from roost_cli.ax.output import Json, as_json, listing, table, warn
+from roost_cli.ax.reader import Reader
 from roost_domain.units import format_bytes
 
 _REFRESH_SECONDS = 2
@@ -19,7 +19,7 @@ _ACTOR_HEADINGS = ("NAME", "ATESPACE", "WORKER", "TIER", "CPU", "MEMORY", "DISK"
 
 def configure(parser: flags.Parser) -> None:
     parser.add_argument("-A", "--all-atespaces", action="store_true", help="show the actors of every atespace")
-    parser.add_argument("-o", "--output", choices=("json",), help="the format to print")
+    flags.add_json_output(parser)
     parser.add_argument("-w", "--watch", action="store_true", help=f"refresh every {_REFRESH_SECONDS} s")
 
 
@@ -43,10 +43,9 @@ def run(args: Namespace) -> None:
 
 
 def _tables(top: Json) -> str:
-    workers = [[read(worker) for read in WORKER_COLUMNS.values()] for worker in top["workers"]]
     actors = [_actor_row(actor) for actor in sorted(top["actors"], key=lambda actor: -actor["millicores"])]
     parked = f"Parked: {top['parked']['actors']} actor(s), {top['parked']['requests']} request(s)"
-    return "\n".join([*table(list(WORKER_COLUMNS), workers), parked, "", *table(_ACTOR_HEADINGS, actors), ""])
+    return "\n".join([*listing(WORKER.columns, top["workers"]), parked, "", *table(_ACTOR_HEADINGS, actors), ""])
 
 
 def _actor_row(actor: Json) -> list[object]:

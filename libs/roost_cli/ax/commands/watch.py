@@ -6,8 +6,9 @@ from datetime import datetime
 
 from roost_cli.ax import flags, task_view
 from roost_cli.ax.acting import connect
-from roost_cli.ax.kinds import TASK, task_name
+from roost_cli.ax.kinds import task_name
 from roost_cli.ax.output import say
+from roost_cli.ax.task_view import TASK
 from roost_domain.errors import ConflictError
 
 

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from roost._wire import resource_path
 from roost_cli.ax import flags
-from roost_cli.ax.output import as_json, as_yaml, table
+from roost_cli.ax.output import as_json, as_yaml, listing
 from roost_cli.ax.reader import Reader
 from roost_cli.ax.workflow_view import COLUMNS, WIDE_COLUMNS
 from roost_domain.errors import InvalidError
@@ -39,4 +39,4 @@ def run(args: Namespace) -> None:
         print((as_json if args.output == "json" else as_yaml)({"items": runs}), end="", flush=True)
         return
     columns = {**COLUMNS, **(WIDE_COLUMNS if args.output == "wide" else {})}
-    print("\n".join(table(list(columns), [[read(each) for read in columns.values()] for each in runs])), flush=True)
+    print("\n".join(listing(columns, runs)), flush=True)
