@@ -2,6 +2,8 @@
 
 Each engine's client and worker share one process, which is started afresh for each round. The engines take turns.
 DBOS uses the stack's own Postgres. Roost's figures include all its services, and the projector's work.
+DBOS runs a workflow in the process that starts it. Roost is measured both ways: with an eager start, which does the
+same, and with a start through the api and the task queue.
 """
 
 import argparse
@@ -58,9 +60,9 @@ def temporal_server(directory):
                 server.kill()
 
 
-def one_round(stack, engine, address, seconds):
+def one_round(stack, engine, address, seconds, *options):
     python = sys.executable if engine == "roost" else RIVALS / "bin/python"
-    command = [python, "-m", f"benchmarks.workflow_engines.{engine}_engine", str(seconds)]
+    command = [python, "-m", f"benchmarks.workflow_engines.{engine}_engine", str(seconds), *options]
     env = stack.environment() | {"ENGINE_ADDRESS": address}
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
     assert not done.returncode, done.stderr
@@ -75,13 +77,13 @@ def add_timers(stack, count):
     eventually(lambda: stack.api("GET", "/v1/workflows?limit=1").status == 200, 600)
 
 
-def show(name, rounds, baseline):
+def show(name, rounds, baseline, judged=False):
     latencies = [each for measured in rounds for each in measured["latencies"]]
     rate = statistics.median(each["rate"] for each in rounds)
     base = [each for measured in baseline for each in measured["latencies"]]
-    figures.row(f"{name}, in series", latencies, base, 1.5 if name == "roost" else None)
+    figures.row(f"{name}, in series", latencies, base, 1.0 if judged else None)
     ratio = rate / statistics.median(each["rate"] for each in baseline)
-    target = f" (target 2.00, {'met' if ratio >= 2 else 'MISSED'})" if name == "roost" else ""
+    target = f" (target 3.00, {'met' if ratio >= 3 else 'MISSED'})" if judged else ""
     print(f"  in 50 lanes: {rate:.0f} runs a second, {ratio:.2f} of the baseline's{target}")
 
 
@@ -101,12 +103,13 @@ def main():
         for _ in range(size.rounds):
             measured["dbos"].append(one_round(stack, "dbos", postgres, size.seconds))
             measured["roost"].append(one_round(stack, "roost", "", size.seconds))
+            measured["roost, eager"].append(one_round(stack, "roost", "", size.seconds, "eager"))
         if not size.no_temporal:
             with temporal_server(stack.dir.parent) as address:
                 measured["temporal"].append(one_round(stack, "temporal", address, size.seconds))
         figures.heading()
         for name, rounds in measured.items():
-            show(name, rounds, measured["dbos"])
+            show(name, rounds, measured["dbos"], judged=name.startswith("roost"))
         if size.timers:
             add_timers(stack, size.timers)
             later = [one_round(stack, "roost", "", size.seconds) for _ in range(size.rounds)]

@@ -1,4 +1,5 @@
 import asyncio
+import sys
 from datetime import timedelta
 
 import uvloop
@@ -49,13 +50,15 @@ async def park(server, token, count):
             await asyncio.sleep(0.1)
 
 
-async def main():
+async def main(eager):
     async with (
         await Client.connect() as client,
         Worker(client, task_queue="q", workflows=[Three], activities=[add_one]),
     ):
-        await measure(lambda name: client.execute_workflow(Three.run, 0, id=name, task_queue="q"))
+        await measure(
+            lambda name: client.execute_workflow(Three.run, 0, id=name, task_queue="q", request_eager_start=eager)
+        )
 
 
 if __name__ == "__main__":
-    uvloop.run(main())
+    uvloop.run(main("eager" in sys.argv))

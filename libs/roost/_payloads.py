@@ -1,7 +1,7 @@
 """Arguments and results as JSON, and back into the types that a function's annotations name."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar, get_type_hints
@@ -60,6 +60,12 @@ def checked(model: type[M], **fields: object) -> M:
         return model(**fields)
     except ValidationError as error:
         raise InvalidError(faults(error)) from None
+
+
+def check_options(given: Mapping[str, object], known: type, whose: str) -> None:
+    """`known` is a TypedDict."""
+    if unknown := given.keys() - known.__annotations__.keys():
+        raise InvalidError(f"{whose} has no option {min(unknown)}; use {', '.join(known.__annotations__)}")
 
 
 def arguments(arg: Any, args: Sequence[Any]) -> Sequence[Any]:

@@ -8,7 +8,7 @@ import logging
 import threading
 from collections.abc import Callable, MutableMapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, TypeVar, overload
 
@@ -56,7 +56,7 @@ class _Context:
     info: Callable[[], Info]
     beat: Callable[[list[Any]], object]
     stopping: threading.Event
-    cancelled: threading.Event = field(default_factory=threading.Event)
+    cancelled: threading.Event
     is_threaded: bool = False
     loop: asyncio.AbstractEventLoop | None = None
     """The one that runs in a plain activity's thread, if a test calls it there."""

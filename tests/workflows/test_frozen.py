@@ -17,6 +17,7 @@ from roost_domain.workflows.agenda import Agenda
 from roost_domain.workflows.deadlines import Beat
 from roost_domain.workflows.evolve import RUN
 from roost_domain.workflows.limits import run_key
+from roost_domain.workflows.resource import summary
 from roost_projector.views.workflows import VIEWS
 from tests.formats.test_frozen import holds, lines
 from tests.workflows.frozen_code import Contracting, Ending, Everything
@@ -59,8 +60,7 @@ def test_the_read_model_shows_what_the_whole_state_would_after_every_event(histo
         whole = kept = None
         for event in history.events:
             whole, kept = RUN.apply(whole, event), view.aggregate.apply(kept, event)
-            assert view.row(kept) == view.row(whole)
-            assert not (kept.inbox or kept.activities or kept.steps or kept.result or kept.launch.args)
+            assert view.row(kept) == view.row(summary(whole))
 
 
 def test_the_histories_fold_to_the_saved_states_and_those_fold_on(histories):

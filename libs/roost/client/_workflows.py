@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from roost._definitions import signature_of
-from roost._payloads import UNSET, Signature, checked, seconds
+from roost._payloads import UNSET, Signature, check_options, checked, seconds
 from roost.client._base import BaseClient
 from roost.client._workflow_gateway import HttpGateway, WorkflowGateway
 from roost.client._workflow_handle import WAIT_SECONDS, WorkflowHandle
 from roost.common import WorkflowIDReusePolicy
 from roost.exceptions import WorkflowAlreadyStartedError
-from roost_domain.errors import ConflictError, InvalidError
+from roost_domain.errors import ConflictError
 from roost_domain.workflows import resource
 from roost_domain.workflows.commands import Address
 
@@ -32,10 +32,21 @@ class StartOptions(TypedDict, total=False):
     start_signal_args: Sequence[Any]
     request_id: str | None
     """Starting again with the same one gives the same run."""
+    request_eager_start: bool
+    """If a Worker of this client serves the run, it makes the first decision at once, in the commit of the start."""
     atespace: str | None
 
 
+EagerStarter = Callable[[resource.WorkflowStart, bool], Awaitable[resource.WorkflowOutcome | None]]
+"""Takes a start, and whether to wait for its result. Gives None if the api must be asked."""
+
+
 class WorkflowCalls(BaseClient):
+    @cached_property
+    def _eager_starters(self) -> dict[tuple[str, str], list[EagerStarter]]:
+        """Of this client's running workers, by task queue and type."""
+        return {}
+
     @cached_property
     def _gateway(self) -> WorkflowGateway:
         return HttpGateway(self._http)
@@ -105,10 +116,7 @@ class WorkflowCalls(BaseClient):
     async def _start(
         self, workflow: object, arg: Any, args: Sequence[Any], id: str, queue: str, options: StartOptions, wait: float
     ) -> tuple[WorkflowHandle[Any], resource.WorkflowOutcome]:
-        if unknown := options.keys() - StartOptions.__annotations__.keys():
-            raise InvalidError(
-                f"a workflow has no option {min(unknown)}; use {', '.join(StartOptions.__annotations__)}"
-            )
+        check_options(options, StartOptions, "a workflow")
         signature, atespace, signal = signature_of(workflow, "workflow"), self._scope(options.get("atespace")), None
         if options.get("start_signal"):
             handler = signature_of(options["start_signal"], "signal")
@@ -127,7 +135,9 @@ class WorkflowCalls(BaseClient):
             request_id=options.get("request_id") or secrets.token_hex(12),
         )
         try:
-            outcome = await self._gateway.start(atespace, start, wait)
+            starters = options.get("request_eager_start") and self._eager_starters.get((queue, signature.name))
+            outcome = await starters[0](start, wait > 0) if starters and atespace == self.atespace else None
+            outcome = outcome or await self._gateway.start(atespace, start, wait)
         except ConflictError as error:
             if error.code != WorkflowAlreadyStartedError.code:
                 raise

@@ -2,14 +2,14 @@
 
 import asyncio
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from datetime import datetime, timedelta
 
 from roost.testing._log import SERVICE, Log
 from roost.testing._session import AttemptId, Session
 from roost_domain.errors import ConflictError, UnavailableError
 from roost_domain.workflows import facts, protocol, resource
-from roost_domain.workflows.agenda import activity_lane, decision_lane, lane
+from roost_domain.workflows.agenda import activity_lane, decision_lane
 from roost_domain.workflows.attempts import Adopt, Claim, held, is_ready
 from roost_domain.workflows.deadlines import Beat
 from roost_domain.workflows.errands import Key
@@ -19,7 +19,6 @@ from roost_domain.workflows.state import Run
 
 _LEASE_SECONDS = 3600
 _RECONNECT = timedelta(seconds=2)
-_INLINE_BYTES = 3 * 2**20
 
 
 class Dispatcher:
@@ -55,6 +54,8 @@ class Dispatcher:
         match message:
             case protocol.Hello():
                 self._join(session, message)
+            case protocol.Report(opening=protocol.Opening()):  # Time skips only for a client that waits here.
+                session.tell(protocol.Receipt(id=message.id, time=self._log.clock.now()))
             case protocol.Report():
                 self._report(session, message)
             case protocol.Heartbeat(attempt=attempt) if attempt.id in session.attempts:
@@ -75,8 +76,7 @@ class Dispatcher:
     def _join(self, session: Session, hello: protocol.Hello) -> None:
         self.sessions[session.id] = session
         session.max_decisions, session.max_attempts = hello.max_decisions, hello.max_activities
-        for kind, names in (("workflow", hello.workflows), ("activity", hello.activities)):
-            session.lanes |= {lane(session.atespace, kind, hello.task_queue, name) for name in names}
+        session.lanes = set(hello.lanes(session.atespace))
         session.tell(protocol.Welcome(session=session.id, lease_seconds=_LEASE_SECONDS))
         for attempt in hello.carried:
             key = run_key(session.atespace, attempt.run.workflow_id)
@@ -101,7 +101,8 @@ class Dispatcher:
                 report = report.model_copy(update={"decision": None})  # The worker has not heard of the jump.
         else:
             session.deciding.discard(run_id)
-        own = list(itertools.islice(_own_activities(session, report), max(session.free_attempts, 0)))
+        ordered = report.decision.activities(session.atespace) if report.decision else ()
+        own = [seq for seq, each in ordered if each in session.lanes][: max(session.free_attempts, 0)]
         stored = self._log.change_run(key, Accept(report, session.id, own), session.principal)
         started = [each.seq for each in stored if isinstance(each, facts.ActivityScheduled) and each.worker]
         for seq in started:
@@ -146,11 +147,7 @@ class Dispatcher:
         session = min(free, key=lambda each: (each.id != run.worker, len(each.deciding)))
         session.deciding.add(run.run_id)
         session.shown[run.run_id] = run.length
-        inputs = run.inbox if sum(each.size for each in run.inbox) <= _INLINE_BYTES else None
-        task = protocol.DecisionTask(
-            run=run.ref, follows=run.decisions, through=run.length, inputs=inputs, time=now, crowded=run.crowded
-        )
-        session.tell(task)
+        session.tell(protocol.DecisionTask.of(run, now))
 
     def _send_attempt(self, key: Key, run_id: str, seq: int, session: Session) -> None:
         if not self._log.change_run(key, Claim(run_id, {seq: session.id}), SERVICE):
@@ -170,12 +167,3 @@ class Dispatcher:
         if answer.error is not None:
             raise ConflictError(answer.error, code="query_failed")
         return resource.QueryResult(result=answer.result)
-
-
-def _own_activities(session: Session, report: protocol.Report) -> Iterator[int]:
-    """Those of a decision that its worker can run."""
-    for order in report.decision.orders if report.decision else ():
-        data = order.data
-        is_activity = order.type == facts.ActivityScheduled.__name__
-        if is_activity and lane(session.atespace, "activity", data["task_queue"], data["name"]) in session.lanes:
-            yield data["seq"]

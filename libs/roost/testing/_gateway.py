@@ -55,13 +55,8 @@ class MemoryGateway:
                 await asyncio.sleep(0.001)
 
     async def start(self, atespace: str, start: resource.WorkflowStart, wait: float) -> WorkflowOutcome:
-        start = _sent(start)
-        address, request_id = Address(atespace, start.workflow_id), start.request_id or secrets.token_hex(12)
-        signal = commands.Signal(address, start.signal.name, start.signal.args, request_id) if start.signal else None
-        await self._change(
-            address,
-            commands.Start(atespace, start.workflow_id, start.launch, request_id, start.id_reuse_policy, signal),
-        )
+        address = Address(atespace, start.workflow_id)
+        await self._change(address, _sent(start).command(atespace, start.request_id or secrets.token_hex(12)))
         return _sent(resource.outcome(self._log.find(address).state))
 
     async def result(self, address: Address, wait: float) -> WorkflowOutcome:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 from roost import activity
@@ -30,7 +31,7 @@ class Registered:
     signature: Signature
     function: Callable[..., Any]
 
-    @property
+    @cached_property
     def is_async(self) -> bool:
         return inspect.iscoroutinefunction(self.function)
 
@@ -54,14 +55,8 @@ class Attempt:
         self._atespace = atespace
         self._send = send
         self._loop = asyncio.get_running_loop()
-        self._context = activity._Context(
-            self._info,
-            self._beat,
-            stopping,
-            is_threaded=not registered.is_async,
-            attempt=task.attempt.id,
-            flush_beat=self._flush_beat,
-        )
+        self._stopping = stopping
+        self._cancelled = threading.Event()
         self._running: asyncio.Task[Any] | None = None
         self._given_back = False
         self._details: list[Any] | None = None
@@ -70,9 +65,9 @@ class Attempt:
         self._beat_is_due = False
 
     def stop(self, *, give_back: bool = False) -> None:
-        if not (self._context.cancelled.is_set() or self.has_ended):
+        if not (self._cancelled.is_set() or self.has_ended):
             self._given_back = give_back
-            self._context.cancelled.set()
+            self._cancelled.set()
             if self._running:
                 self._running.cancel()
 
@@ -84,14 +79,14 @@ class Attempt:
                 returned = await self._call(args, executor)
             except (Exception, asyncio.CancelledError, SystemExit) as error:
                 failure = to_failure(error)
-                if not self._context.cancelled.is_set():
+                if not self._cancelled.is_set():
                     logger.warning("%s failed in attempt %d", signature.title, self.task.number, exc_info=error)
             else:
                 result = signature.encode_result(returned)
         except RoostError as error:  # Another attempt would fare no better.
             logger.error("%s", error)
             failure = Failure(kind="application", type="BadPayload", message=error.message, non_retryable=True)
-        self.has_ended = True
+        self.has_ended, self._running = True, None  # The task's context refers back to this attempt.
         return Ending(
             seq=self.task.attempt.seq,
             delivery=self.task.attempt.delivery,
@@ -102,10 +97,19 @@ class Attempt:
         )
 
     async def _call(self, args: list[Any], executor: Executor) -> Any:
-        if self._context.cancelled.is_set():
+        if self._cancelled.is_set():
             raise CancelledError("the attempt was cancelled before it began")
         function, context = self._registered.function, contextvars.copy_context()
-        context.run(activity._context.set, self._context)
+        inside = activity._Context(
+            self._info,
+            self._beat,
+            self._stopping,
+            self._cancelled,
+            is_threaded=not self._registered.is_async,
+            attempt=self.task.attempt.id,
+            flush_beat=self._flush_beat,
+        )
+        context.run(activity._context.set, inside)
         if not self._registered.is_async:
             return await self._loop.run_in_executor(executor, context.run, _in_thread, function, args)
         self._running = self._loop.create_task(function(*args), context=context)

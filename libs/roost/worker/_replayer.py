@@ -7,7 +7,7 @@ from roost._definitions import definition_of
 from roost.client import WorkflowHistory
 from roost.exceptions import NondeterminismError
 from roost.worker._watchdog import Watchdog
-from roost.workflow._instance import StalledError
+from roost.workflow._faults import StalledError
 from roost.workflow._replay import as_input, new_instance, replay
 
 

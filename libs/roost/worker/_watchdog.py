@@ -76,7 +76,7 @@ class Watchdog:
                 if (turn := self._turn) and self._interrupts:
                     turn.ticks += 1
                     if turn.ticks > limit:
-                        turn.instance.note_stuck(turn.thread, PATIENCE_SECONDS)
+                        turn.instance.faults.note_stuck(turn.thread, PATIENCE_SECONDS)
                         turn.interrupted = True
                         _raise_in(turn.thread, Abort)
             if self._pulse is None or time.monotonic() - self.loop_turned < _BLOCKED_SECONDS:
@@ -87,4 +87,4 @@ class Watchdog:
                 # It is inside a call that cannot be interrupted. Say why, and let other workers take over.
                 started = turn.instance.started
                 run = RunRef(workflow_id=started.workflow_id, run_id=started.run_id)
-                self._pulse(Blocked(run=run, follows=turn.instance.decisions, stall=turn.instance.stall))
+                self._pulse(Blocked(run=run, follows=turn.instance.decisions, stall=turn.instance.faults.stall))

@@ -6,9 +6,9 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, Self
 
@@ -23,7 +23,7 @@ from roost.worker._deciding import Deciding
 from roost.worker._link import Link, LinkLostError
 from roost.worker._watchdog import Watchdog
 from roost_domain.errors import InvalidError, UnavailableError
-from roost_domain.workflows import protocol
+from roost_domain.workflows import protocol, resource
 
 logger = logging.getLogger("roost.worker")
 _LAST_REPORTS_SECONDS = 5
@@ -147,7 +147,7 @@ class Worker:
         return self._running
 
     async def _run(self) -> None:
-        with self._watchdog:
+        with self._watchdog, self._taking_eager_starts():
             serving, asked = asyncio.create_task(self._serve()), asyncio.create_task(self._stop_asked.wait())
             try:
                 await asyncio.wait([serving, asked], return_when=asyncio.FIRST_COMPLETED)
@@ -165,6 +165,22 @@ class Worker:
                 self._cache.drop_idle(0)
                 if self._own_executor:
                     self._executor.shutdown(wait=all(each.has_ended for each in self._attempts.values()))
+
+    @contextmanager
+    def _taking_eager_starts(self) -> Iterator[None]:
+        lists = [self.client._eager_starters.setdefault((self.task_queue, each), []) for each in self._hello.workflows]
+        for starters in lists:
+            starters.append(self._start_eagerly)
+        try:
+            yield
+        finally:
+            for starters in lists:
+                starters.remove(self._start_eagerly)
+
+    async def _start_eagerly(self, start: resource.WorkflowStart, wait: bool) -> resource.WorkflowOutcome | None:
+        if self._link is None or not self._connected.is_set() or self._stopping.is_set():
+            return None
+        return await self._deciding.start(self._link, start, wait)
 
     async def _wind_down(self, serving: asyncio.Task[None]) -> None:
         self._stopping.set()

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from roost._definitions import signature_of
 from roost._failures import from_failure
-from roost._payloads import UNSET, checked, seconds
+from roost._payloads import UNSET, check_options, checked, seconds
 from roost.common import RetryPolicy
 from roost.exceptions import ActivityError
 from roost.workflow._instance import current
@@ -84,8 +84,7 @@ def start_activity(
 ) -> ActivityHandle[Any]:
     """Schedule an activity. Awaiting the handle gives its result, or raises ActivityError."""
     instance, signature = current(), signature_of(activity, "activity")
-    if unknown := config.keys() - ActivityConfig.__annotations__.keys():
-        raise InvalidError(f"an activity has no option {min(unknown)}; use {', '.join(ActivityConfig.__annotations__)}")
+    check_options(config, ActivityConfig, "an activity")
     if config.get("start_to_close_timeout") is None and config.get("schedule_to_close_timeout") is None:
         raise InvalidError(f"{signature.title} needs a start_to_close_timeout or a schedule_to_close_timeout")
     policy = config.get("retry_policy")

@@ -6,12 +6,10 @@ from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from roost import _payloads
-from roost._failures import from_failure
-from roost.workflow._instance import current
-from roost.workflow._step import Step, from_here
+from roost.workflow._step import ask
 from roost_domain.approvals.commands import Question
 from roost_domain.errors import InvalidError
-from roost_domain.workflows import facts, steps
+from roost_domain.workflows import steps
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ def request_approval(
     `deciders` are names of tokens. If there are none, any token with the approve role in the atespace may decide.
     """
 
-    def start() -> Step[ApprovalDecision]:
+    def question() -> steps.AskApproval:
         if isinstance(deciders, str):
             raise InvalidError("deciders is a list of names; put the name in brackets")
         request = _payloads.checked(
@@ -56,10 +54,6 @@ def request_approval(
             default=default,
         )
         Question(request.action, request.seconds, request.details, request.deciders, request.default)  # Checks it.
-        step: Step[ApprovalDecision] = Step(
-            current(), lambda result: _payloads.decode(result, ApprovalDecision, "the decision"), from_failure
-        )
-        current().begin(step, facts.StepRequested, request=request)
-        return step
+        return request
 
-    return from_here(start)
+    return ask(question, lambda result: _payloads.decode(result, ApprovalDecision, "the decision"))

@@ -10,12 +10,11 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 from roost._definitions import signature_of
 from roost._failures import from_failure
-from roost._payloads import UNSET, checked, seconds
+from roost._payloads import UNSET, check_options, checked, seconds
 from roost.common import WorkflowIDReusePolicy
 from roost.exceptions import ChildWorkflowError, WorkflowAlreadyStartedError
 from roost.workflow._instance import current
-from roost.workflow._step import Step, from_here
-from roost_domain.errors import InvalidError
+from roost.workflow._step import Step, ask, from_here
 from roost_domain.workflows import facts, steps
 
 T = TypeVar("T")
@@ -45,10 +44,8 @@ class ChildWorkflowConfig(TypedDict, total=False):
     cron_schedule: str | None
 
 
-def _ask(request: steps.Request) -> Step[None]:
-    step: Step[None] = Step(current(), lambda _: None, from_failure, "abandon")
-    current().begin(step, facts.StepRequested, request=request)
-    return step
+def _send(request: Callable[[], steps.Request]) -> Coroutine[Any, Any, None]:
+    return ask(request, lambda _: None, on_cancel="abandon")
 
 
 @dataclass(frozen=True)
@@ -61,15 +58,15 @@ class ExternalWorkflowHandle:
     def signal(
         self, signal: Callable[..., Any] | str, arg: Any = UNSET, *, args: Sequence[Any] = ()
     ) -> Coroutine[Any, Any, None]:
-        def start() -> Step[None]:
+        def request() -> steps.SignalRun:
             signature = signature_of(signal, "signal")
             sent = {"name": signature.name, "args": signature.encode_args(arg, args)}
-            return _ask(checked(steps.SignalRun, workflow_id=self.id, run_id=self.run_id, **sent))
+            return checked(steps.SignalRun, workflow_id=self.id, run_id=self.run_id, **sent)
 
-        return from_here(start)
+        return _send(request)
 
     def cancel(self) -> Coroutine[Any, Any, None]:
-        return from_here(lambda: _ask(checked(steps.CancelRun, workflow_id=self.id, run_id=self.run_id)))
+        return _send(lambda: checked(steps.CancelRun, workflow_id=self.id, run_id=self.run_id))
 
 
 def get_external_workflow_handle(workflow_id: str, *, run_id: str | None = None) -> ExternalWorkflowHandle:
@@ -101,9 +98,7 @@ class ChildWorkflowHandle(Step[T]):
 
 def _start(workflow: object, arg: Any, args: Sequence[Any], config: ChildWorkflowConfig) -> ChildWorkflowHandle[Any]:
     instance, signature = current(), signature_of(workflow, "workflow")
-    if unknown := config.keys() - ChildWorkflowConfig.__annotations__.keys():
-        known = ", ".join(ChildWorkflowConfig.__annotations__)
-        raise InvalidError(f"a child workflow has no option {min(unknown)}; use {known}")
+    check_options(config, ChildWorkflowConfig, "a child workflow")
     launch = checked(
         steps.Launch,
         workflow_type=signature.name,

@@ -6,10 +6,8 @@ from datetime import timedelta
 from typing import Any, Literal
 
 from roost import _payloads
-from roost._failures import from_failure
-from roost.workflow._instance import current
-from roost.workflow._step import Step, from_here
-from roost_domain.workflows import facts, steps
+from roost.workflow._step import ask
+from roost_domain.workflows import steps
 from roost_domain.workflows.limits import measure
 
 
@@ -47,7 +45,7 @@ def propose_contract(
     the wait is over once the parties have agreed, and the contract outlives the run.
     """
 
-    def start() -> Step[ContractOutcome]:
+    def proposal() -> steps.ProposeContract:
         request = _payloads.checked(
             steps.ProposeContract,
             intent=intent,
@@ -62,10 +60,6 @@ def propose_contract(
             until=until,
         )
         measure(request.model_dump(), "the proposal")
-        step: Step[ContractOutcome] = Step(
-            current(), lambda result: _payloads.decode(result, ContractOutcome, "the outcome"), from_failure
-        )
-        current().begin(step, facts.StepRequested, request=request)
-        return step
+        return request
 
-    return from_here(start)
+    return ask(proposal, lambda result: _payloads.decode(result, ContractOutcome, "the outcome"))

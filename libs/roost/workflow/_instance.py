@@ -12,23 +12,22 @@ import contextvars
 import inspect
 import logging
 import random
-import sys
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from roost._definitions import WorkflowDefinition
-from roost._failures import message_of, storable, to_failure
+from roost._failures import to_failure
 from roost._payloads import BAD_ANNOTATION, Signature, checked
 from roost.exceptions import FailureError
 from roost.workflow import _places
+from roost.workflow._faults import Faults
 from roost.workflow._journal import Journal, MismatchError, is_note
 from roost.workflow._loop import Abort, Loop
 from roost_domain.errors import InvalidError, RoostError, TooLargeError
 from roost_domain.events import Event, Fact
 from roost_domain.workflows import facts
-from roost_domain.workflows.facts import WorkflowStalled
 from roost_domain.workflows.limits import MAX_PENDING_STEPS
 from roost_domain.workflows.protocol import Order
 from roost_domain.workflows.state import Input
@@ -39,15 +38,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("roost.workflow")
 T = TypeVar("T")
-PASSED_AT = "Passed at "
 _ADVICE = "; put the old code back, or guard the change with workflow.patched"
-
-
-class StalledError(Exception):
-    def __init__(self, stall: WorkflowStalled, error: BaseException | None) -> None:
-        super().__init__(f"{stall.cause} (at {stall.place})" if stall.place else stall.cause)
-        self.stall = stall
-        self.__cause__ = error
 
 
 class ContinueAsNewError(BaseException):
@@ -60,7 +51,7 @@ class ContinueAsNewError(BaseException):
 
 class Guard(Protocol):
     def run(self, instance: "Instance", work: Callable[[], object]) -> None:
-        """Runs `work`. If that takes too long, calls `instance.note_stuck` and raises Abort inside it."""
+        """Runs `work`. If that takes too long, calls `instance.faults.note_stuck` and raises Abort inside it."""
 
 
 class Instance:
@@ -82,9 +73,9 @@ class Instance:
         self.queries: dict[str, tuple[Signature, Callable[..., Any]]] = {}
         self.unfinished_handlers = 0
         self.journal = Journal(None)
+        self.faults = Faults(definition.run.title)
         self._guard = guard
         self._context = contextvars.Context()
-        self._fault: StalledError | None = None
         self.is_frozen = False
         self.place = ""
         """Of the call that is being carried out, if the stack no longer shows it."""
@@ -102,15 +93,11 @@ class Instance:
 
     @property
     def is_over(self) -> bool:
-        return self.closed or self._fault is not None or self._discarded
+        return self.closed or self.faults.first is not None or self._discarded
 
     @property
     def seconds(self) -> float:
         return self.now.timestamp()
-
-    @property
-    def stall(self) -> WorkflowStalled | None:
-        return self._fault.stall if self._fault else None
 
     def waits_only_for(self, seq: int) -> bool:
         """Whether this activity's result is likely to be its next input."""
@@ -129,16 +116,16 @@ class Instance:
     ) -> list[Order]:
         """Deliver inputs, and give what the code orders, or check that against `recorded`. Raises StalledError."""
         self.now, self.crowded, self.journal = now, crowded, Journal(recorded)
+        self.started_at = min(self.started_at, now)  # After an eager start, the code first ran before the event.
         self.is_silent = silent or recorded is not None
         self.length += len(inputs) + 1
         for _, event in recorded or ():
             if is_note(event.type, event.data):
                 self.notes[event.data["kind"], event.data["id"]] = event.data["value"]
         self._enter(partial(self._deliver, inputs))
-        if not self._fault and (missed := self.journal.left_over()):
-            self._note("mismatch", missed[0] + _ADVICE, missed[1], "")
-        if self._fault:
-            raise self._fault
+        if missed := self.journal.left_over():
+            self.faults.note_omission(missed[0] + _ADVICE, missed[1])
+        self.faults.raise_first()
         self.length += len(self.journal.orders if recorded is None else recorded)
         self.decisions += 1
         return self.journal.orders
@@ -151,14 +138,16 @@ class Instance:
         results: list[Any] = []
         self.is_frozen, self.is_silent = True, False
         self._enter(lambda: results.append(signature.encode_result(handler(*signature.decode_args(args)))))
-        if self._fault:
-            raise self._fault
+        self.faults.raise_first()
         return results[0]
 
     def discard(self) -> None:
+        """Once only. It also cuts the cycles, so that a busy worker leaves the garbage collector nothing."""
         self._discarded = self.is_silent = True
         self._enter(self.loop.discard)
-        self.steps.clear()
+        for held in (self.steps, self.signals, self.queries, self._timers):
+            held.clear()
+        del self.loop, self._main
 
     def _enter(self, work: Callable[[], object]) -> None:
         with self.loop.entered():
@@ -167,7 +156,7 @@ class Instance:
             except BaseException as error:
                 if isinstance(error, KeyboardInterrupt):
                     raise
-                self.note_bug(error)
+                self.faults.note_bug(error)
 
     def _run_guarded(self, work: Callable[[], object]) -> None:
         """`_places` knows this name."""
@@ -175,39 +164,6 @@ class Instance:
             self._guard.run(self, work)
         else:
             work()
-
-    # Faults
-
-    def _note(
-        self,
-        kind: Literal["error", "mismatch", "no_yield"],
-        cause: str,
-        place: str,
-        stack: str,
-        error: BaseException | None = None,
-    ) -> None:
-        if self._fault is None:
-            place = place or self.definition.run.title
-            stall = WorkflowStalled(kind=kind, cause=storable(cause, 4000), place=place, stack=storable(stack, 8000))
-            self._fault = StalledError(stall, error)
-
-    def note_bug(self, error: BaseException) -> None:
-        if isinstance(error, Abort):
-            return
-        while isinstance(error, BaseExceptionGroup):
-            error = next((each for each in error.exceptions if not isinstance(each, FailureError)), error.exceptions[0])
-        said = message_of(error)
-        if isinstance(error, TimeoutError) and not said:
-            said = "a wait timed out; catch this, and return or raise an ApplicationError"
-        place, stack = _places.of_error(error)
-        passed = [each for each in getattr(error, "__notes__", ()) if str(each).startswith(PASSED_AT)]
-        place = passed[0].removeprefix(PASSED_AT) if passed else place
-        self._note("error", f"{type(error).__name__}: {said}", place, stack, error)
-
-    def note_stuck(self, thread: int, seconds: float) -> None:
-        """From the watchdog's thread."""
-        cause = f"the code ran for {seconds:g} s without waiting; await something in the loop, or use an activity"
-        self._note("no_yield", cause, *_places.of_thread(thread))
 
     # What workflow code calls
 
@@ -219,7 +175,7 @@ class Instance:
 
     def give(self, fact: Fact) -> None:
         self.require_live()
-        self.check(lambda: self.journal.give(fact))
+        self.check(partial(self.journal.give, fact))
 
     def check(self, match: Callable[[], T]) -> T:
         try:
@@ -228,8 +184,7 @@ class Instance:
             self.mismatch(f"{error}{_ADVICE}")
 
     def mismatch(self, cause: str) -> NoReturn:
-        place, stack = _places.of_frame(sys._getframe())
-        self._note("mismatch", cause, self.place or place, stack)
+        self.faults.note_mismatch(cause, self.place)
         raise Abort
 
     def frozen(self, function: Callable[[], T]) -> T:
@@ -359,7 +314,7 @@ class Instance:
             try:
                 self._close_by(error)
             except BaseException as another:
-                self.note_bug(another)
+                self.faults.note_bug(another)
 
     def _close_by(self, error: BaseException) -> None:
         while isinstance(error, BaseExceptionGroup) and error.split((FailureError, ContinueAsNewError))[1] is None:
@@ -373,7 +328,7 @@ class Instance:
         elif isinstance(error, FailureError | asyncio.CancelledError):
             self._close(facts.WorkflowFailed(failure=to_failure(error)))
         else:
-            self.note_bug(error)
+            self.faults.note_bug(error)
 
     def _close(self, fact: Fact) -> None:
         self.give(fact)

@@ -7,9 +7,12 @@ import logging
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from roost_domain.errors import InvalidError
+
+if TYPE_CHECKING:
+    from roost.workflow._faults import Faults
 
 logger = logging.getLogger("roost.workflow")
 T = TypeVar("T")
@@ -20,6 +23,8 @@ class Abort(BaseException):
 
 
 class Owner(Protocol):
+    faults: "Faults"
+
     @property
     def is_over(self) -> bool: ...
 
@@ -29,8 +34,6 @@ class Owner(Protocol):
     def start_timer(self, seconds: float, handle: asyncio.TimerHandle) -> None: ...
 
     def cancel_timer(self, handle: asyncio.TimerHandle) -> None: ...
-
-    def note_bug(self, error: BaseException) -> None: ...
 
 
 # Sets of these, as `asyncio.wait` makes, must have the same order on every replay. So they hash by age, not address.
@@ -165,7 +168,7 @@ class Loop(asyncio.AbstractEventLoop):
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         error = context.get("exception")
         if "handle" in context and error:
-            self.owner.note_bug(error)
+            self.owner.faults.note_bug(error)
         elif not (self._discarded or isinstance(error, Abort)):
             # This comes from the garbage collector, at no set moment, so it must not change the run.
             logger.error("%s", context["message"], exc_info=error)

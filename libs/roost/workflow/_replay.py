@@ -5,7 +5,8 @@ import time
 from collections.abc import Mapping, Sequence
 
 from roost._definitions import WorkflowDefinition
-from roost.workflow._instance import Guard, Instance, StalledError
+from roost.workflow._faults import StalledError
+from roost.workflow._instance import Guard, Instance
 from roost_domain.errors import InvalidError
 from roost_domain.events import Event
 from roost_domain.workflows import facts

@@ -139,7 +139,7 @@ def side_effect(function: Callable[[], T], *, result_type: Any = None) -> T:
         try:
             value = _payloads.encode(instance.frozen(function), "the side effect's result")
         except Exception as error:  # Replay would not raise it, so the code must not act on it.
-            instance.note_bug(error)
+            instance.faults.note_bug(error)
             instance.require_live()
         instance.give(facts.MarkerRecorded(kind="side_effect", id="", value=value))
     is_annotated = callable(function) and not isinstance(function, type) and hasattr(function, "__annotations__")

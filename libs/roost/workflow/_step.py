@@ -4,13 +4,16 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, Generic, Literal, TypeVar
 
+from roost._failures import from_failure
 from roost.exceptions import FailureError
 from roost.workflow import _places
-from roost.workflow._instance import PASSED_AT, Instance, current
+from roost.workflow._faults import PASSED_AT
+from roost.workflow._instance import Instance, current
 from roost.workflow._loop import Future
 from roost_domain.errors import RoostError
 from roost_domain.workflows import facts
 from roost_domain.workflows.facts import Failure
+from roost_domain.workflows.steps import Request
 
 T = TypeVar("T")
 OnCancel = Literal["try", "wait", "abandon"]
@@ -73,6 +76,22 @@ class Step(Future[T], Generic[T]):
                 self.set_result(self._decode(data["result"]))
             except (RoostError, FailureError) as error:
                 self.set_exception(error)
+
+
+def ask(
+    request: Callable[[], Request],
+    decode: Callable[[Any], T],
+    explain: Callable[[Failure], BaseException] = from_failure,
+    on_cancel: OnCancel = "try",
+) -> Coroutine[Any, Any, T]:
+    """A step that the workflows service carries out. `request` is called when the coroutine begins."""
+
+    def start() -> Step[T]:
+        step = Step(current(), decode, explain, on_cancel)
+        current().begin(step, facts.StepRequested, request=request())
+        return step
+
+    return from_here(start)
 
 
 def from_here(start: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]:

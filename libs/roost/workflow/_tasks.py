@@ -13,10 +13,10 @@ from roost._payloads import UNSET, checked
 from roost.client._sandbox import TaskResponse
 from roost.exceptions import TaskError
 from roost.workflow._instance import current
-from roost.workflow._step import Step, from_here
+from roost.workflow._step import ask
 from roost_domain.errors import InvalidError
 from roost_domain.tasks.spec import TaskSpec
-from roost_domain.workflows import facts, steps
+from roost_domain.workflows import steps
 from roost_domain.workflows.limits import measure
 
 T = TypeVar("T")
@@ -37,12 +37,7 @@ def _nothing(_: object) -> None:
 
 
 def _step(request: Callable[[], steps.TaskRequest], decode: Callable[[Any], T]) -> Coroutine[Any, Any, T]:
-    def start() -> Step[T]:
-        step = Step(current(), decode, lambda failure: TaskError(failure.message, code=failure.type))
-        current().begin(step, facts.StepRequested, request=request())
-        return step
-
-    return from_here(start)
+    return ask(request, decode, lambda failure: TaskError(failure.message, code=failure.type))
 
 
 def task_name(prefix: str) -> str:

@@ -1,6 +1,6 @@
 """How each event changes a run."""
 
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic_core import to_json
 
@@ -13,6 +13,8 @@ from roost_domain.workflows.steps import Farewell, StartChild
 V = TypeVar("V")
 _Changes = dict[str, Any]
 REMEMBERED_SIGNALS = 2000
+CLOSINGS: dict[str, Status] = {f"Workflow{each}": each for each in get_args(Status) if each != "Running"}
+"""The types of the events that close a run."""
 
 
 def _without(items: dict[int, V], seq: int) -> dict[int, V]:
@@ -53,13 +55,27 @@ def _cancel(run: Run, order: facts.CancelOrdered) -> _Changes:
     return {"timers": _without(run.timers, seq)}
 
 
-def _close(run: Run, status: Status, fact: Fact, event: Event, size: int, failure: Failure | None = None) -> _Changes:
+def _failure(run: Run, fact: Fact, event: Event) -> Failure | None:
+    match fact:
+        case facts.WorkflowFailed(failure=failure):
+            return failure
+        case facts.WorkflowCancelled():
+            return Failure(kind="cancelled", message="it was cancelled")
+        case facts.WorkflowTerminated(reason=reason):
+            return Failure(kind="terminated", message=f"{event.principal} terminated it: {reason or 'no reason'}")
+        case facts.WorkflowTimedOut():
+            which = "Execution" if run.deadline == run.expires_at else "Run"
+            return Failure(kind="timeout", type=which, message=f"its {which.lower()} timeout passed")
+    return None
+
+
+def _close(run: Run, fact: Fact, event: Event, size: int) -> _Changes:
     farewells = [each for step in run.steps.values() for each in farewell_to(step, closing=True)]
     return {
-        "status": status,
+        "status": CLOSINGS[event.type],
         "closed_at": event.time,
         "result": getattr(fact, "result", None),
-        "failure": failure,
+        "failure": _failure(run, fact, event),
         "successor": getattr(fact, "successor", None),
         "fixed_size": run.fixed_size + size,
         "farewells": run.farewells + farewells,
@@ -140,21 +156,6 @@ def _changes(run: Run, fact: Fact, event: Event, size: int) -> _Changes:
         case facts.FarewellsDone(farewells=farewells):
             done = set(farewells)
             return {"farewells": [each for each in run.farewells if each not in done]}
-        case facts.WorkflowCompleted():
-            return _close(run, "Completed", fact, event, size)
-        case facts.WorkflowFailed(failure=failure):
-            return _close(run, "Failed", fact, event, size, failure)
-        case facts.WorkflowCancelled():
-            return _close(run, "Cancelled", fact, event, size, Failure(kind="cancelled", message="it was cancelled"))
-        case facts.WorkflowContinuedAsNew():
-            return _close(run, "ContinuedAsNew", fact, event, size)
-        case facts.WorkflowTerminated(reason=reason):
-            failure = Failure(kind="terminated", message=f"{event.principal} terminated it: {reason or 'no reason'}")
-            return _close(run, "Terminated", fact, event, size, failure)
-        case facts.WorkflowTimedOut():
-            which = "Execution" if run.deadline == run.expires_at else "Run"
-            failure = Failure(kind="timeout", type=which, message=f"its {which.lower()} timeout passed")
-            return _close(run, "TimedOut", fact, event, size, failure)
     return {}
 
 
@@ -166,7 +167,7 @@ def _evolve(run: Run | None, fact: Fact, event: Event) -> Run:
     elif run is None:
         raise TypeError(f"{event.type} cannot happen to a run that has not started")
     else:
-        changes = _changes(run, fact, event, size)
+        changes = (_close if event.type in CLOSINGS else _changes)(run, fact, event, size)
     if event.type in facts.INPUTS:
         entry = Input(number=run.length + 1, type=event.type, time=event.time, data=event.data, size=size)
         changes["inbox"] = [*run.inbox, entry]

@@ -3,6 +3,7 @@
 Workers are upgraded apart from the services, so this is kept like a stored format: add to it, never change it.
 """
 
+from collections.abc import Iterator
 from datetime import datetime
 from functools import cache
 from typing import Annotated, Any, Literal, Self
@@ -10,14 +11,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AwareDatetime, Field, TypeAdapter
 
 from roost_domain.events import Record
+from roost_domain.workflows.agenda import lane
 from roost_domain.workflows.facts import ActivityScheduled, Failure, RunRef, WorkflowStalled
 from roost_domain.workflows.limits import Title
 from roost_domain.workflows.state import Input, Run
+from roost_domain.workflows.steps import Launch
 
 PROTOCOL = 1
 MAX_FRAME_BYTES = 16 * 2**20
 MAX_CONCURRENCY = 10_000
 PULSE_SECONDS = 0.5
+_INLINE_BYTES = 3 * 2**20
 
 
 class Attempt(Record):
@@ -42,6 +46,10 @@ class Hello(Record):
     carried: list[Attempt] = Field([], max_length=2 * MAX_CONCURRENCY)
     """What it went on with while it was not connected."""
 
+    def lanes(self, atespace: str) -> frozenset[str]:
+        kinds = ("workflow", self.workflows), ("activity", self.activities)
+        return frozenset(lane(atespace, kind, self.task_queue, name) for kind, names in kinds for name in names)
+
 
 class Order(Record):
     type: str
@@ -58,6 +66,13 @@ class Decision(Record):
     crowded: bool
     orders: list[Order]
 
+    def activities(self, atespace: str) -> Iterator[tuple[int, str]]:
+        """The `seq` and lane of each that it orders. The orders have not been checked yet."""
+        for order in self.orders:
+            if order.type == ActivityScheduled.__name__:
+                get = order.data.get
+                yield get("seq", 0), lane(atespace, "activity", str(get("task_queue")), str(get("name")))
+
 
 class Ending(Record):
     """How an attempt ended."""
@@ -71,12 +86,20 @@ class Ending(Record):
     """The worker is stopping, so another should have it."""
 
 
+class Opening(Record):
+    """An eager start. If the Receipt does not say `decided`, the client starts the run through the api."""
+
+    launch: Launch
+    request_id: Title
+
+
 class Report(Record):
-    """Answered by a Receipt. With no ending it answers a DecisionTask, even if it has nothing to say."""
+    """Answered by a Receipt. With no opening or ending it answers a DecisionTask, even if it has nothing to say."""
 
     op: Literal["report"] = "report"
     id: int
     run: RunRef
+    opening: Opening | None = None
     ending: Ending | None = None
     decision: Decision | None = None
     stall: WorkflowStalled | None = None
@@ -117,6 +140,11 @@ class DecisionTask(Record):
     """None if they are too large to send; the history has them."""
     time: datetime
     crowded: bool
+
+    @classmethod
+    def of(cls, run: Run, now: datetime) -> Self:
+        inputs = run.inbox if sum(each.size + 200 for each in run.inbox) <= _INLINE_BYTES else None
+        return cls(run=run.ref, follows=run.decisions, through=run.length, inputs=inputs, time=now, crowded=run.crowded)
 
 
 class ActivityTask(Record):

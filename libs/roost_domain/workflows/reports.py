@@ -1,12 +1,11 @@
-"""What a worker reports: the end of an attempt, a decision, or both in one commit.
+"""What a worker reports: a decision, the run's start or an attempt's end, or both in one commit.
 
 Nobody claims a decision. It names how many came before it, so of two workers that decide at once, one is refused.
 """
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime
-from functools import cached_property
+from datetime import datetime, timedelta
 
 from pydantic import ValidationError
 
@@ -14,6 +13,7 @@ from roost_domain.errors import InvalidError, RoostError, TooLargeError
 from roost_domain.events import Fact
 from roost_domain.workflows import chain, facts
 from roost_domain.workflows.attempts import CANCELLED, after_failure, after_loss, held
+from roost_domain.workflows.commands import Start
 from roost_domain.workflows.limits import (
     EVENT_OVERHEAD_BYTES,
     MAX_DECISION_BYTES,
@@ -26,6 +26,7 @@ from roost_domain.workflows.state import Run
 
 _MUST_BE_SEEN = (facts.SignalReceived.__name__, facts.CancelRequested.__name__)
 _NUMBERED = (facts.ActivityScheduled, facts.TimerStarted, facts.StepRequested)
+_FRESH = timedelta(seconds=2)
 _FULL = f"its history reached the limit of {MAX_EVENTS:,} events or 50 MiB; have long workflows continue as new"
 
 
@@ -54,10 +55,6 @@ class Accept:
     straight_back: Collection[int] = ()
     """The new activities that this worker gets in the same commit."""
 
-    @cached_property
-    def _orders(self) -> list[Fact]:
-        return read_orders(self.report.decision) if self.report.decision else []
-
     def __call__(self, run: Run | None, now: datetime) -> list[Fact]:
         report, decision = self.report, self.report.decision
         if run is None or run.run_id != report.run.run_id or not run.is_open:
@@ -81,7 +78,7 @@ class Accept:
             return ended + _stall(run, facts.WorkflowStalled(kind="error", cause=error.message))
 
     def _decide(self, run: Run, decision: Decision, through: int, now: datetime) -> list[Fact]:
-        orders = self._orders
+        orders = read_orders(decision)
         closes = bool(orders) and isinstance(orders[-1], facts.CLOSING_ORDERS)
         if closes and any(each.number > through and each.type in _MUST_BE_SEEN for each in run.inbox):
             return [facts.ClosePostponed()]
@@ -119,6 +116,27 @@ class Accept:
         return order
 
 
+@dataclass(frozen=True)
+class AcceptOpening:
+    """Starts a run with its first decision. Anything but a plain start of an unused id is left to the api."""
+
+    atespace: str
+    accept: Accept
+
+    def __call__(self, run: Run | None, now: datetime) -> list[Fact]:
+        report = self.accept.report
+        opening, decision = report.opening, report.decision
+        if run or not (opening and decision) or opening.launch.cron_schedule:
+            return []
+        if not now - _FRESH < decision.time <= now:  # The code took that for the time of its start.
+            return []
+        try:
+            (started,) = Start(self.atespace, report.run.workflow_id, opening.launch, opening.request_id)(None, now)
+        except RoostError:
+            return []
+        return [started, *self.accept(Run(session_id="", started_at=now, length=1, **started.__dict__), now)]
+
+
 def _cancels(order: Fact) -> bool:
     return isinstance(order, facts.CancelOrdered) and not order.wait
 
@@ -142,7 +160,8 @@ def _end(run: Run, ending: Ending, now: datetime) -> list[Fact]:
     if not held(run, run.run_id, seq, ending.delivery):
         return []
     try:
-        measure(details, "the heartbeat's details")
+        if details:
+            measure(details, "the heartbeat's details")
         measure(failure.model_dump(mode="json") if failure else ending.result, "the activity's result", wrapped=True)
     except RoostError as error:
         failure, details = facts.Failure(kind="application", type="BadPayload", message=error.message), None

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from roost_domain.resources import Document, Text
 from roost_domain.workflows.agenda import activity_lane, decision_lane
+from roost_domain.workflows.commands import Address, Signal, Start
 from roost_domain.workflows.errands import approval_id
 from roost_domain.workflows.facts import Failure
 from roost_domain.workflows.limits import RunId, Seconds, Title
@@ -38,9 +39,8 @@ class WorkflowStart(Document):
     signal: NamedCall | None = Field(None, description="Goes to the open run, or to the one that this starts.")
     request_id: Title | None = Field(None, description=_REPEAT)
 
-    @property
-    def launch(self) -> Launch:
-        return Launch(
+    def command(self, atespace: str, request_id: str) -> Start:
+        launch = Launch(
             workflow_type=self.workflow_type,
             task_queue=self.task_queue,
             args=self.args,
@@ -48,6 +48,9 @@ class WorkflowStart(Document):
             run_timeout=self.run_timeout_seconds,
             cron_schedule=self.cron_schedule,
         )
+        address = Address(atespace, self.workflow_id)
+        signal = Signal(address, self.signal.name, self.signal.args, request_id) if self.signal else None
+        return Start(atespace, self.workflow_id, launch, request_id, self.id_reuse_policy, signal)
 
 
 class WorkflowStop(Document):

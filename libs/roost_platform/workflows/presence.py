@@ -36,6 +36,8 @@ class Admission(Record):
 
     atespace: str
     principal: str
+    max_open_runs: int = 0
+    """The api's limit, which holds for eager starts too."""
 
 
 class BlockedWorker(Record):

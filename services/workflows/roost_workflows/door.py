@@ -14,18 +14,17 @@ from pydantic import ValidationError
 from roost_domain.errors import ConflictError, InvalidError, RoostError, UnavailableError
 from roost_domain.workflows import protocol
 from roost_domain.workflows.deadlines import Beat
-from roost_domain.workflows.limits import measure, run_key
-from roost_domain.workflows.reports import Accept
+from roost_domain.workflows.limits import measure
 from roost_domain.workflows.resource import QueryResult
 from roost_platform import frames
 from roost_platform.background import Background
 from roost_platform.bus import refusal_to_json
 from roost_platform.tasks.tunnel import Tunnel, accept_signed
 from roost_platform.workflows.presence import Admission, BlockedWorker, QueryCall
-from roost_platform.workflows.runs import Runs
 from roost_workflows.beats import Beats
 from roost_workflows.clock import Clock
 from roost_workflows.dispatcher import Dispatcher
+from roost_workflows.intake import Intake
 from roost_workflows.session import Session
 
 logger = logging.getLogger(__name__)
@@ -33,6 +32,8 @@ MAX_SESSIONS = 4096
 QUERY_SECONDS = 30
 _IN_FLIGHT = 512
 """Of one worker's messages. Past it, no more are read."""
+_AT_A_TIME = 4
+"""Of a frame's messages. NATS then syncs the first ones while the rest are decided, and neither waits for the other."""
 _RECONNECT_SECONDS = 2
 
 
@@ -46,8 +47,8 @@ class Door:
         self,
         key: bytes,
         lease_seconds: float,
-        runs: Runs,
         dispatcher: Dispatcher,
+        intake: Intake,
         clock: Clock,
         beats: Beats,
         background: Background,
@@ -56,8 +57,8 @@ class Door:
         self.sessions: dict[str, Session] = {}
         self._key = key
         self._lease = lease_seconds
-        self._runs = runs
         self._dispatcher = dispatcher
+        self._intake = intake
         self._clock = clock
         self._beats = beats
         self._background = background
@@ -102,7 +103,8 @@ class Door:
             self._on_change()
             session.send(protocol.Welcome(session=session.id, lease_seconds=self._lease))
             session.heard = float("inf")  # It is not read while its attempts are adopted.
-            await self._dispatcher.join(session)
+            await self._intake.adopt_carried(session)
+            self._dispatcher.join(session)
             session.heard = time.monotonic()
             self._on_change()
             await self._listen(session, tunnel, said)
@@ -122,7 +124,9 @@ class Door:
     async def _listen(self, session: Session, tunnel: Tunnel, messages: list[protocol.Upward]) -> None:
         room = asyncio.Semaphore(_IN_FLIGHT)
         while session.is_open:
-            for message in messages:
+            for number, message in enumerate(messages):
+                if number and not number % _AT_A_TIME:
+                    await asyncio.sleep(0)
                 match message:
                     case protocol.Report() | protocol.Heartbeat():
                         session.heard = float("inf")  # While it is not read, it is not silent.
@@ -147,7 +151,7 @@ class Door:
     ) -> None:
         try:
             if isinstance(message, protocol.Report):
-                await self._dispatcher.report(session, message)
+                await self._intake.take(session, message)
             elif self._dispatcher.holdings.counts(session, message.attempt):
                 with suppress(RoostError):
                     measure(message.details, "the heartbeat's details")
@@ -175,8 +179,7 @@ class Door:
         session.heard = max(session.heard, time.monotonic())
         if blocked.run and blocked.stall:
             report = protocol.Report(id=0, run=blocked.run, stall=blocked.stall, follows=blocked.follows)
-            key = run_key(session.atespace, blocked.run.workflow_id)
-            self._background.spawn(self._runs.change(key, Accept(report, session.id), session.cause))
+            self._background.spawn(self._intake.take_stall(session, report))
 
     async def query(self, call: QueryCall) -> QueryResult:
         if not (sessions := self._dispatcher.lanes.get(call.lane)):

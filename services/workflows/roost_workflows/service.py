@@ -25,6 +25,7 @@ from roost_workflows.clock import Clock
 from roost_workflows.dispatcher import Dispatcher
 from roost_workflows.door import Door
 from roost_workflows.errands import Errands
+from roost_workflows.intake import Intake
 from roost_workflows.task_calls import TaskCalls
 from roost_workflows.task_steps import TaskSteps
 
@@ -55,7 +56,8 @@ class _Workflows:
         self.errands = Errands(runs, self.board, steps, calls, background)
         self.clock = Clock(runs, self.board, self.dispatcher, self.errands, beats, self.presence, lease)
         key = settings.derive_key(presence.KEY_PURPOSE)
-        self.door = Door(key, lease, runs, self.dispatcher, self.clock, beats, background, self.announce_soon)
+        intake = Intake(runs, self.board, self.dispatcher, reach.ceilings)
+        self.door = Door(key, lease, self.dispatcher, intake, self.clock, beats, background, self.announce_soon)
         self.query_subject = presence.query_subject(self._id)
         self._leaving = False
 

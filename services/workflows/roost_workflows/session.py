@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import BaseModel
 
 from roost_domain.workflows import protocol
-from roost_domain.workflows.agenda import lane
 from roost_platform import frames
 from roost_platform.repository import Cause
 from roost_platform.tasks.tunnel import Tunnel
@@ -20,12 +19,9 @@ class Session:
         self.id = secrets.token_hex(8)
         self.atespace = admission.atespace
         self.cause = Cause(admission.principal, root=False)
+        self.max_open_runs = admission.max_open_runs
         self.hello = hello
-        self.lanes = frozenset(
-            lane(self.atespace, kind, hello.task_queue, name)
-            for kind, names in (("workflow", hello.workflows), ("activity", hello.activities))
-            for name in names
-        )
+        self.lanes = hello.lanes(self.atespace)
         self.free_decisions = hello.max_decisions
         self.free_attempts = hello.max_activities
         self.queries: dict[int, asyncio.Future[Any]] = {}

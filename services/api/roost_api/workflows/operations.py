@@ -63,7 +63,7 @@ class Workflows:
         self._log = service.log
         self._runs = Runs(service.log)
         self._reads = reads
-        self._limits = WorkflowLimits()
+        self.limits = WorkflowLimits()
         self._waiters: dict[Key, set[_Waiter]] = {}
 
     @classmethod
@@ -79,9 +79,8 @@ class Workflows:
         return self
 
     async def start(self, atespace: str, asked: resource.WorkflowStart, principal: str, wait: float) -> WorkflowOutcome:
-        address, request_id = Address(atespace, asked.workflow_id), asked.request_id or secrets.token_hex(12)
-        signal = commands.Signal(address, asked.signal.name, asked.signal.args, request_id) if asked.signal else None
-        start = commands.Start(atespace, asked.workflow_id, asked.launch, request_id, asked.id_reuse_policy, signal)
+        address = Address(atespace, asked.workflow_id)
+        start = asked.command(atespace, asked.request_id or secrets.token_hex(12))
 
         def start_if_room(run: Run | None, now: datetime) -> list[Fact]:
             decided = start(run, now)
@@ -138,9 +137,7 @@ class Workflows:
                 *map(int, token.groups()[1:]),
             )
         head, run = await self._runs.find(address)
-        messages = await self._log.read(head.subject, after, paging.limit)
-        if not messages and (leaders := await self._log.next(head.subject, after)):
-            messages = [leaders]
+        messages = await self._log.read_on(head.subject, after, paging.limit)
         events: list[Event] = []
         for message in messages:
             rest, room = Commit.model_validate_json(message.data).events[skip:], paging.limit - len(events)
@@ -160,9 +157,9 @@ class Workflows:
         return await self._reads.page(_RUNS, rows, paging)
 
     def _require_room(self) -> None:
-        if any(each.open_runs >= self._limits.max_open_workflows for each in self.presence.stations.values()):
+        if any(each.open_runs >= self.limits.max_open_workflows for each in self.presence.stations.values()):
             raise ConflictError(
-                f"{self._limits.max_open_workflows:,} runs are open; close some, or raise ROOST_MAX_OPEN_WORKFLOWS",
+                f"{self.limits.max_open_workflows:,} runs are open; close some, or raise ROOST_MAX_OPEN_WORKFLOWS",
                 code="too_many_workflows",
             )
 

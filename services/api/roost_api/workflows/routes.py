@@ -134,10 +134,11 @@ async def terminate_workflow(call: Call, query: RunQuery, body: resource.Workflo
 async def connect_workflow_worker(call: Call) -> web.StreamResponse:
     """Take work from a task queue."""
     socket = call.websocket(protocol.MAX_FRAME_BYTES)
-    admission = Admission(atespace=call.names["atespace"], principal=call.principal)
-    tunnel = await reach_service(
-        call.backend.workflows.presence, call.backend.session_key, admission, call.backend.session_tls
+    workflows = call.backend.workflows
+    admission = Admission(
+        atespace=call.names["atespace"], principal=call.principal, max_open_runs=workflows.limits.max_open_workflows
     )
+    tunnel = await reach_service(workflows.presence, call.backend.session_key, admission, call.backend.session_tls)
     try:
         await call.upgrade(socket)
         await relay(socket, tunnel)

@@ -1,48 +1,53 @@
 """Workflow runs. A row keeps only what a list shows, since it is written again at every step."""
 
-from dataclasses import replace
 from typing import Any
 
-from roost_domain.events import Event, Fact
+from roost_domain.events import Aggregate, Event, Record
 from roost_domain.workflows import facts
-from roost_domain.workflows.evolve import RUN
-from roost_domain.workflows.resource import summary
-from roost_domain.workflows.state import Run
+from roost_domain.workflows.evolve import CLOSINGS, RUN
+from roost_domain.workflows.resource import WorkflowSummary, summary
 from roost_projector.views.view import NAME, View, micros
 
-_SHOWN = (
-    *(facts.WorkflowDecided, facts.WorkflowStalled),
-    *(*facts.CLOSING_ORDERS, facts.WorkflowTerminated, facts.WorkflowTimedOut),
-)
-_PAYLOADS: dict[str, object] = {"inbox": [], "recent_signals": {}, "farewells": []}
-_PAYLOADS |= dict.fromkeys(("result", "last_result", "failure", "successor"))
+_KNOWN = {(each.__name__, each.version) for each in RUN.facts} - {("WorkflowStarted", facts.WorkflowStarted.version)}
 
 
-def _outline(run: Run | None, fact: Fact, event: Event) -> Run:
-    if run and not isinstance(fact, _SHOWN):
-        return run.model_copy(update={"length": run.length + 1})
-    whole = RUN.evolve(run, fact, event)
-    assert whole is not None
-    return whole.model_copy(update=_PAYLOADS | {"launch": whole.launch.model_copy(update={"args": []})})
+class _Outline(WorkflowSummary, Record):
+    pass
 
 
-def _row(run: Run) -> dict[str, object]:
+class _Outlines(Aggregate[_Outline]):
+    def apply(self, run: _Outline | None, event: Event) -> _Outline:
+        """The type of an event says all that a list needs of it, so its data is not read."""
+        if run is None or (event.type, event.version) not in _KNOWN:
+            started = RUN.apply(None, event)  # It refuses any event but a start.
+            assert started is not None
+            return _Outline(**summary(started).__dict__)
+        changes: dict[str, object] = {"history_length": run.history_length + 1}
+        if event.type in CLOSINGS:
+            changes |= {"status": CLOSINGS[event.type], "closed_at": event.time, "stalled": False}
+        elif event.type in ("WorkflowDecided", "WorkflowStalled"):
+            changes["stalled"] = event.type == "WorkflowStalled"
+        return run.model_copy(update=changes)
+
+
+def _row(run: _Outline) -> dict[str, object]:
     return {
         "atespace": run.atespace,
         "workflow_id": run.workflow_id,
         "run_id": run.run_id,
-        "workflow_type": run.launch.workflow_type,
-        "task_queue": run.launch.task_queue,
+        "workflow_type": run.workflow_type,
+        "task_queue": run.task_queue,
         "status": run.status,
-        "stalled": run.stall is not None,
+        "stalled": run.stalled,
         "started_micros": micros(run.started_at),
-        "resource": summary(run).model_dump_json(exclude_none=True),
+        "resource": run.model_dump_json(exclude_none=True),
     }
 
 
 VIEWS: tuple[View[Any], ...] = (
     View(
-        replace(RUN, evolve=_outline, state_version=0),  # No commit saves a state of this form.
+        # No commit saves a state of this version.
+        _Outlines(RUN.kind, _Outline, state_version=-1, facts=(), evolve=lambda run, fact, event: run),
         "workflows",
         columns={
             "atespace": NAME,
