@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import random
-import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,7 +18,7 @@ from roost_domain.relay import envelope
 from roost_domain.relay.envelope import DropError, Parsed
 from roost_domain.relay.fragments import MTU, NOT_A_MEMBER, REPLACED, Joiner, Splitter
 from roost_domain.relay.identity import Credential, SessionKey, UntrustedError, check_credential
-from roost_domain.relay.link_pb2 import Body, Hello, Packet
+from roost_domain.relay.link_pb2 import Body, Hello, Packet, Welcome
 
 logger = logging.getLogger("roost.relay")
 HEARTBEAT_SECONDS = 1
@@ -86,23 +85,20 @@ class Link:
     async def _converse(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         # A Task's clock runs on while it is frozen, and its silence is no fault.
         is_task = self._identity.task_id is not None
-        joiner, beating = Joiner(seconds=float("inf")), None
+        joiner, beating, clock = Joiner(seconds=float("inf")), None, asyncio.get_running_loop().time
         try:
-            while True:
-                async with asyncio.timeout(None if is_task else SILENT_SECONDS):
-                    message = await socket.receive()
-                if message.type is not aiohttp.WSMsgType.BINARY:
-                    break
-                if (packet := joiner.add(message.data, time.monotonic())) is None:
-                    continue
-                if packet.HasField("welcome"):
-                    signer, self._may_fragment = await self._identity.signer(), packet.welcome.fragmentation
-                    await self.send(
-                        Packet(hello=Hello(key_id=signer.id, signature=signer.sign("link", packet.welcome.challenge)))
-                    )
-                    beating = beating or asyncio.create_task(self._beat(is_task))
-                else:
-                    self._take(packet)
+            async with asyncio.timeout(None if is_task else SILENT_SECONDS) as silence:
+                while (message := await socket.receive()).type is aiohttp.WSMsgType.BINARY:
+                    now, deadline = clock(), silence.when()
+                    if deadline and deadline < now + SILENT_SECONDS - 1:  # A timer for each packet would be costly.
+                        silence.reschedule(now + SILENT_SECONDS)
+                    if (packet := joiner.add(message.data, now)) is None:
+                        continue
+                    if packet.HasField("welcome"):
+                        await self._greet(packet.welcome)
+                        beating = beating or asyncio.create_task(self._beat(is_task))
+                    else:
+                        self._take(packet)
         finally:
             if beating:
                 beating.cancel()
@@ -110,6 +106,10 @@ class Link:
             raise ConflictError(f"{message.extra}; give each process its own name", code="replaced")
         if message.type is aiohttp.WSMsgType.CLOSE and message.data == NOT_A_MEMBER:
             raise ForbiddenError(f"{message.extra}; an admin can admit it again", code="revoked")
+
+    async def _greet(self, welcome: Welcome) -> None:
+        signer, self._may_fragment = await self._identity.signer(), welcome.fragmentation
+        await self.send(Packet(hello=Hello(key_id=signer.id, signature=signer.sign("link", welcome.challenge))))
 
     def _take(self, packet: Packet) -> None:
         match packet.WhichOneof("content"):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from contextlib import suppress
 from typing import Annotated, Any, NoReturn
 
 import rfc8785
@@ -26,6 +27,12 @@ class Form(BaseModel):
 
 
 def canonical(value: Any) -> bytes:
+    """Raises ValueError. `json` is several times faster than `rfc8785`, and for most values spells the same."""
+    with suppress(ValueError, TypeError):
+        text = _COMPACT.encode(value)
+        # The two sort keys differently only beyond ASCII, and `json` would turn other keys into text.
+        if text.isascii() and _SAME_NUMBERS.decode(text) == value:
+            return text.encode()
     return rfc8785.dumps(value)
 
 
@@ -88,4 +95,18 @@ def _not_finite(_: str) -> NoReturn:
     raise ValueError("it holds a number that is not finite")
 
 
+def _same_integer(text: str) -> int:
+    if abs(number := int(text)) > MAX_INTEGER:
+        raise ValueError
+    return number
+
+
+def _same_float(text: str) -> float:
+    if "e" in text or text.endswith(".0"):
+        raise ValueError
+    return float(text)
+
+
+_COMPACT = json.JSONEncoder(ensure_ascii=False, allow_nan=False, sort_keys=True, separators=(",", ":"))
+_SAME_NUMBERS = json.JSONDecoder(parse_int=_same_integer, parse_float=_same_float)
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_not_finite)

@@ -65,7 +65,9 @@ class Storage:
             stream_of(shared.bus, area, node) for area in ("relay", "frames", "kept", "modules")
         )
         await own.ensure(discard="new")
-        await frames.ensure(discard="new", max_bytes=frames_bytes, duplicate_window=REPEAT_SECONDS * 10**9)
+        await frames.ensure(
+            discard="new", republish=None, max_bytes=frames_bytes, duplicate_window=REPEAT_SECONDS * 10**9
+        )
         await persistently(lambda: frames.resize(frames_bytes))
         await kept.ensure(discard="new", max_bytes=KEPT_BYTES, max_msgs_per_subject=1, allow_msg_ttl=True)
         await modules.ensure(discard="new", max_bytes=MODULES_BYTES, max_msgs_per_subject=1)

@@ -5,6 +5,7 @@ import random
 from contextlib import suppress
 
 import pytest
+import rfc8785
 
 from roost_contracts.traffic import order
 from roost_domain.errors import UnavailableError
@@ -12,7 +13,7 @@ from roost_domain.relay import envelope, fragments, traffic
 from roost_domain.relay.envelope import DropError
 from roost_domain.relay.fragments import MTU, Joiner, Splitter
 from roost_domain.relay.link_pb2 import DATA, Envelope, Fragment, Packet
-from roost_domain.relay.values import check_json
+from roost_domain.relay.values import canonical, check_json
 from tests.relay.rules.table import Table
 
 
@@ -27,6 +28,49 @@ def altered(rng, data):
         at = rng.randrange(len(data) + 1)
         data[at : at + rng.choice([0, 1, 1, 5, 400])] = rng.choice([b"", rng.randbytes(rng.randint(1, 6)), data[:at]])
     return bytes(data)
+
+
+def test_the_canonical_form_is_that_of_rfc_8785_and_is_refused_where_that_has_none():
+    rng = random.Random(1)
+    words = ["", "a", "B", "1", "e.0", "é", "\ufb33", "😀", "\ud800", '"\\/', *map(chr, (*range(33), 127))]
+    edges = [
+        None,
+        True,
+        False,
+        0,
+        -0.0,
+        1.0,
+        0.8,
+        1e-4,
+        1e-5,
+        1e16,
+        1e21,
+        2**53 - 1,
+        2**53,
+        -(2**53),
+        float("nan"),
+        b"",
+    ]
+
+    def value(depth):
+        match rng.randrange(5 if depth else 3):
+            case 0:
+                return rng.choice(edges)
+            case 1:
+                return rng.uniform(-1, 1) * 10 ** rng.randint(-8, 22)
+            case 2:
+                return rng.choice(words)
+            case 3:
+                return rng.choice([list, tuple])(value(depth - 1) for _ in range(rng.randrange(3)))
+        keys = rng.choice([words, words[:8], [1, None]])
+        return {rng.choice(keys): value(depth - 1) for _ in range(rng.randrange(4))}
+
+    def spelled(dump, given):
+        with suppress(ValueError):
+            return dump(given)
+
+    for given in (value(2) for _ in range(10_000)):
+        assert spelled(canonical, given) == spelled(rfc8785.dumps, given), given
 
 
 def test_no_altered_envelope_is_accepted_and_none_crashes_the_parser(table):

@@ -1,17 +1,11 @@
 """Which node an authenticated envelope is for, and what that node does with it."""
 
-import logging
-from datetime import UTC, datetime
-
-from prometheus_client import Counter
-
 from roost_contracts.contracts.engine import Engine
 from roost_contracts.contracts.live import Live
-from roost_contracts.contracts.records import message_event
 from roost_contracts.peers import Peers
 from roost_contracts.traffic import states
+from roost_contracts.traffic.announcer import Announcer
 from roost_contracts.traffic.completion import Backlogs, hold_back
-from roost_contracts.traffic.drops import ids_of
 from roost_domain.errors import ConflictError
 from roost_domain.relay import link_pb2
 from roost_domain.relay.contract import Contract
@@ -20,11 +14,7 @@ from roost_domain.relay.identity import SessionKey
 from roost_domain.relay.judging import input_from
 from roost_domain.relay.traffic import check_message
 from roost_domain.relay.values import Json
-from roost_platform import telemetry
-from roost_platform.repository import Cause, Origin, span_attributes
-
-logger = logging.getLogger(__name__)
-_MESSAGES = Counter("roost_relay_messages", "Messages that were stored for a party.")
+from roost_platform.repository import Cause, Origin
 
 
 def destination_of(contract: Contract, role: str, message: Parsed) -> str:
@@ -39,6 +29,7 @@ class Destination:
     def __init__(self, engine: Engine, peers: Peers) -> None:
         self._engine = engine
         self._kept = engine.office.storage.kept
+        self._announcer = Announcer(self._kept.bus, engine.office.background)
         self._backlogs = Backlogs(engine.book, peers)
 
     async def take(self, live: Live, role: str, message: Parsed, key: SessionKey) -> None:
@@ -59,15 +50,7 @@ class Destination:
         self._engine.book.wake(live.contract.parties[body.receiver].member)
         if not is_new:
             raise DropError("replayed", "a message with its span_id is stored already")
-        _MESSAGES.inc()
-        if logger.isEnabledFor(logging.DEBUG):
-            with telemetry.logging_with(**ids_of(body)):
-                logger.debug("contract %s: a message from the %s to the %s", body.contract_id, role, body.receiver)
-        event = message_event(message, datetime.now(UTC))
-        if telemetry.is_exporting():
-            attributes = span_attributes(event, "contract", body.contract_id)
-            telemetry.export_message(event.type, event.session_id, event.span_id, event.causality_id, attributes)
-        await self._kept.bus.announce(f"roost.session.{event.session_id}", event.model_dump_json().encode())
+        await self._announcer.add(message, role)
 
     async def _step(self, live: Live, role: str, message: Parsed, key: SessionKey) -> None:
         body = message.body

@@ -79,12 +79,12 @@ class Link:
                 message = await self._socket.receive()
             if isinstance(message.data, WebSocketError) and message.data.code == WSCloseCode.MESSAGE_TOO_BIG:
                 raise DropError("too_large", "a packet is over the MTU")
-            self.heard = time.monotonic() if message.type is WSMsgType.BINARY else self.heard
             if message.type is WSMsgType.TEXT:
                 raise DropError("malformed", "a link carries binary messages only")
             if message.type is not WSMsgType.BINARY:
                 raise LinkClosedError
-            if (packet := self._joiner.add(message.data, time.monotonic())) is not None:
+            self.heard = time.monotonic()
+            if (packet := self._joiner.add(message.data, self.heard)) is not None:
                 return packet
 
 
