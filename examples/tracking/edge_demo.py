@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from examples.harness import Demo, Failure, check, own_stack, quote, timed, until
-from examples.tracking import network
+from examples.network import OWN_ADDRESS, Machine, network
 from examples.tracking.demo import REQUEST, Story
 from roost_platform.settings import default_cache_dir
 
@@ -32,7 +32,7 @@ SEED_TTL = 8
 class Edge(Story):
     """The story as it is seen on one edge node's machine. `cli` still speaks to the hub."""
 
-    def __init__(self, demo: Demo, machine: network.Machine) -> None:
+    def __init__(self, demo: Demo, machine: Machine) -> None:
         super().__init__(demo, NODE_URL, machine.inside)
         self.machine = machine
 
@@ -42,7 +42,7 @@ class Edge(Story):
         name = self.machine.name
         self.cli(f"keygen {name}.pem", lines=0)
         self.cli(f"node admit {name} --key {name}.pem", lines=0)
-        line = f"node up --key {name}.pem --bootstrap {network.HUB_ADDRESS}:{HUB_PORT + 4} --root {root}"
+        line = f"node up --key {name}.pem --bootstrap {OWN_ADDRESS}:{HUB_PORT + 4} --root {root}"
         line += " --enable-partition-tolerance"
         command = [*self.inside, *as_user(user), str(Path(sys.executable).with_name("relay-cli")), *line.split()]
         with tempfile.TemporaryDirectory(prefix="roost-demo-") as home, open(f"{name}.log", "w") as log:
@@ -146,8 +146,8 @@ def find_the_slow_planner(a: Edge, b: Edge) -> None:
 def cut_off(a: Edge, hub: Story) -> None:
     with a.agent("vision"), a.agent("planner"), a.agent("actuator"):
         a.establish(dict.fromkeys(("vision", "planner", "actuator"), "node-a"))
-        with timed(f"ip link set node-a down, and wait out seed_ttl ({SEED_TTL} s)"):
-            a.machine.set_link("down")
+        with timed(f"cut node-a from the network, and wait out seed_ttl ({SEED_TTL} s)"):
+            a.machine.cut()
             time.sleep(SEED_TTL + 1)
         check(a.curl("GET", "/v1/node")["cut_off"], "node-a knows that it is cut off")
         moved = len(a.moves())
@@ -167,8 +167,8 @@ def cut_off(a: Edge, hub: Story) -> None:
         return any(each["type"] == "ContractTerminated" for each in events)
 
     check(not has_the_hub_seen_the_end(), "the hub does not know that the contract has ended")
-    with timed("ip link set node-a up"):
-        a.machine.set_link("up")
+    with timed("connect node-a again"):
+        a.machine.mend()
     until(a.is_connected, "node-a is back")
     until(has_the_hub_seen_the_end, "its records have reached the shared log")
     hub.cli(f"trace {a.id}", lines=12)
@@ -182,12 +182,12 @@ def cut_off(a: Edge, hub: Story) -> None:
     check(len({each["span_id"] for each in messages}) == len(messages), f"none of its {len(messages)} messages repeats")
 
 
-def tell(demo: Demo, exits: ExitStack) -> None:
+def tell(demo: Demo, machines: dict[str, Machine], exits: ExitStack) -> None:
     print("\nThree edge nodes join, each from a network namespace of its own")
     hub, user = Story(demo), node_user()
     Path("root.pem").write_text(demo.run("relay-cli", "key", "root"))
     root = json.loads(demo.run("relay-cli", "key", "check", "root.pem", "-o", "json"))["fingerprint"]
-    a, b, c = edges = [Edge(demo, exits.enter_context(network.machine(name, n))) for n, name in enumerate(NAMES, 2)]
+    a, b, c = edges = [Edge(demo, machines[name]) for name in NAMES]
     for edge in edges:
         exits.enter_context(edge.running(user, root))
     for name in ("vision", "planner", "simd-planner", "actuator"):
@@ -211,11 +211,15 @@ def main() -> None:
         sys.exit("Network namespaces need root. Run `./bootstrap demo-edge`, which uses sudo.")
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit("Stopped."))  # So that it cleans up.
-    network.become_hub()
-    os.environ |= {"ROOST_HOST": network.HUB_ADDRESS, "ROOST_BOOTSTRAP_SEED_TTL": str(SEED_TTL)}
+    os.environ |= {"ROOST_HOST": OWN_ADDRESS, "ROOST_BOOTSTRAP_SEED_TTL": str(SEED_TTL)}
     os.environ["ROOST_TOPOLOGY_SYNC_INTERVAL"] = "2"
-    with own_stack(HUB_PORT, "--workers 0") as demo, chdir(demo.directory), ExitStack() as exits:
-        tell(demo, exits)
+    with (
+        network(NAMES) as machines,
+        own_stack(HUB_PORT, "--workers 0") as demo,
+        chdir(demo.directory),
+        ExitStack() as exits,
+    ):
+        tell(demo, machines, exits)
 
 
 if __name__ == "__main__":

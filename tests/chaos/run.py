@@ -10,6 +10,7 @@ from math import inf
 from pathlib import Path
 from unittest.mock import patch
 
+from examples.network import OWN_ADDRESS
 from roost.client import Client
 from roost_cli.operator.variables import parse_settings
 from roost_platform.background import cancel
@@ -25,7 +26,6 @@ from tests.chaos.load_writes import Writes
 from tests.chaos.record import Record
 from tests.chaos.schedule import SMALL_DISKS, WORKERS
 from tests.cluster import machines
-from tests.cluster.network import OWN_ADDRESS
 
 SETTLE_SECONDS = 180
 """For each stage before and after the faults."""

@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from examples.network import Machine, network
 from roost_cli.operator import env_file
 from roost_cli.operator.cluster.authority import Identity
 from roost_cli.operator.config import Credentials, StackConfig
@@ -21,7 +22,6 @@ from roost_cli.operator.machine import programs
 from roost_cli.operator.serve import python_command
 from roost_cli.operator.stack import stores
 from roost_platform.settings import default_cache_dir
-from tests.cluster.network import Machine, network
 from tests.storage.seaweed import BUCKET, Seaweed
 from tests.support.ports import reserved_ports
 from tests.support.stack import BIN, ON_LOOPBACK, Response, clean_environment

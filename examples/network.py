@@ -3,7 +3,8 @@
 import ctypes
 import os
 import subprocess
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 OWN_ADDRESS = "10.78.0.1"
@@ -11,21 +12,21 @@ _CLONE_NEWNET = 0x40000000
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _checked(result):
+def _checked(result: int) -> None:
     if result:
         raise OSError(ctypes.get_errno(), "cannot make or enter a network namespace; that takes root")
 
 
-def _current():
+def _current() -> int:
     return os.open("/proc/thread-self/ns/net", os.O_RDONLY)
 
 
-def _ip(*lines, **options):
-    subprocess.run(["ip", "-batch", "-"], input="\n".join(lines), text=True, check=True, timeout=60, **options)
+def _ip(*lines: str, pass_fds: Sequence[int] = ()) -> None:
+    subprocess.run(["ip", "-batch", "-"], input="\n".join(lines), text=True, check=True, timeout=60, pass_fds=pass_fds)
 
 
 @contextmanager
-def _entered(namespace=None):
+def _entered(namespace: int | None = None) -> Iterator[None]:
     """Moves this thread, and whatever it starts, into that namespace or a new one."""
     before = _current()
     try:
@@ -43,26 +44,31 @@ class Machine:
     namespace: int
     hub: int
 
-    def entered(self):
+    @property
+    def inside(self) -> tuple[str, ...]:
+        """Runs the command that follows it on this machine."""
+        return "nsenter", f"--net=/proc/{os.getpid()}/fd/{self.namespace}"
+
+    def entered(self) -> AbstractContextManager[None]:
         """Not across an `await`: other tasks would run inside too."""
         return _entered(self.namespace)
 
-    def run(self, *command):
+    def run(self, *command: str) -> str:
         with self.entered():
             return subprocess.run(command, check=True, capture_output=True, text=True, timeout=60).stdout
 
-    def cut(self):
+    def cut(self) -> None:
         """Its packets vanish, and neither side is told."""
         with _entered(self.hub):
             _ip(f"link set {self.name} nomaster")
 
-    def mend(self):
+    def mend(self) -> None:
         with _entered(self.hub):
             _ip(f"link set {self.name} master hub")
 
 
 @contextmanager
-def network(names):
+def network(names: Iterable[str]) -> Iterator[dict[str, Machine]]:
     """Gives the machines by name. Meanwhile this thread is on their bridge, at OWN_ADDRESS, and on no other network."""
     with _entered():
         hub, machines = _current(), {}
