@@ -6,20 +6,16 @@ the hub's NATS alone. The digest's bytes are those of requests and answers, with
 
 import argparse
 import asyncio
-import multiprocessing
 import os
 import statistics
 import sys
 import tempfile
-import time
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 
-import nats
-
 from benchmarks import figures
-from benchmarks.relay import PADDING, arrival, bare_party, relay_party
+from benchmarks.relay_parties import running_parties
 from roost.relay import Agent, RelayClient
 from roost_cli.operator.layout import LISTENER_PORTS
 from roost_domain.errors import UnauthenticatedError
@@ -50,32 +46,15 @@ def edge_nodes(stack, *names):
 
 
 async def end_to_end(stack, count):
-    url, spawning = stack.service_env["ROOST_NATS_URL"], multiprocessing.get_context("spawn")
-    arrivals, sink = spawning.Pipe(duplex=False)
-    with edge_nodes(stack, "node-a", "node-b", "node-c") as (a, b, c), ExitStack() as parties:
-        connection = await nats.connect(url)
-        bare = connection.jetstream()
-        await bare.add_stream(name="BARE", subjects=["bare.*"])
-        for role, edge in (("planner", b), ("actuator", c)):
-            for target, given in ((relay_party, stack.env | {"RELAY_NODE": edge.url}), (bare_party, url)):
-                process = spawning.Process(target=target, args=(given, role, sink))
-                process.start()
-                parties.callback(process.terminate)
-                await arrival(arrivals)
+    with edge_nodes(stack, "node-a", "node-b", "node-c") as (a, b, c):
         vision = Agent("vision", node=a.url, token=stack.token)
         vision.declare("detect_objects", constraints={"max_latency_ms": 50})
-        async with vision:
+        async with running_parties(stack, b.url, c.url) as hops, vision:
             await settled(stack)
             await vision.propose("dynamic_tracking", quorum=3)
             (contract,) = await until(lambda: [each for each in vision.contracts if each.view.state == "ESTABLISHED"])
             assert [each.node for each in contract.view.parties] == [a.name, b.name, c.name]
-            baseline, relayed = [], []
-            for _ in range(count):
-                await bare.publish("bare.planner", f"{time.monotonic():24.9f}".encode().ljust(1024))
-                baseline.append(await arrival(arrivals))
-                await contract.send({"sent": time.monotonic(), "data": PADDING})
-                relayed.append(await arrival(arrivals))
-        await connection.close()
+            baseline, relayed = await hops.in_turns(contract, count)
     figures.heading()
     figures.row("Baseline: 1 KB over two JetStream hops", baseline)
     figures.row("Relay: 1 KB over three edge nodes", relayed, baseline)

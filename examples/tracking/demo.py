@@ -16,8 +16,6 @@ from pathlib import Path
 from typing import Any
 
 from examples.harness import Demo, Failure, check, own_stack, quote, timed, until
-from roost_cli.operator.config import Launch
-from roost_cli.operator.layout import Layout
 
 HERE = Path(__file__).resolve().parent
 REQUEST = {
@@ -33,7 +31,7 @@ class Story:
     def __init__(self, demo: Demo, node: str | None = None, inside: Sequence[str] = ()) -> None:
         """`curl` and agents use `node`, by default the stack's own. `inside` is a command that runs them."""
         self.demo = demo
-        self.settings = Launch.load(Layout(demo.directory)).client_settings() | ({"RELAY_NODE": node} if node else {})
+        self.settings = demo.client_settings() | ({"RELAY_NODE": node} if node else {})
         self.inside = inside
         self.id = ""
 
@@ -112,8 +110,7 @@ class Story:
     def review(self) -> None:
         doctor = self.demo.run("roost", "token", "create", "doctor-001", "--role", "approve")
         check(self.change("PATCH", f"/v1/contracts/{self.id}", REVIEW)["state"] == "SUSPENDED", "it is suspended")
-        with timed("ax get approvals"):
-            quote(self.demo.run("ax", "get", "approvals"))
+        self.demo.ax("get approvals")
         processes = json.loads(self.demo.run("roost", "status", "-o", "json"))
         pid = next(each["pid"] for each in processes if each["name"] == "contracts")
         with timed(f"kill -9 the node (process {pid}); the supervisor starts another"):

@@ -2,11 +2,11 @@
 
 import json
 import os
-import time
 
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from roost.relay._client import now_ms
 from roost_domain.relay import envelope, link_pb2
 from roost_domain.relay.capabilities import Capability
 from roost_domain.relay.identity import SessionSigner
@@ -32,10 +32,6 @@ _KEYS = _keys()
 def new_key():
     """A node lets no two members share one."""
     return next(_KEYS)
-
-
-def now_ms():
-    return time.time_ns() // 1_000_000
 
 
 class Hand:

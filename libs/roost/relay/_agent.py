@@ -21,6 +21,7 @@ from roost.relay._identity import Identity, load_key
 from roost.relay._link import Link, logger
 from roost.relay._resources import H, Listening, Resources
 from roost.relay._seat import Handlers, Seat
+from roost.relay._work import Tasks
 from roost_domain.errors import InvalidError, RoostError
 from roost_domain.relay.capabilities import Capability
 from roost_domain.relay.envelope import DropError
@@ -201,7 +202,7 @@ class _Running:
             self.client, agent._name, agent._key, capabilities, agent._metadata, agent._rotate_ms, self._leave_all
         )
         self._link = Link(self.client._http, self.identity, self._hear)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
         self._answer_probe = _probes.start(self._link, self.seats)
         self.resources = Resources(agent._listening, self._link, self.identity, self._tasks)
         self._noticed: set[str] = set()
@@ -251,9 +252,7 @@ class _Running:
         else:
             self.resources.linked()
             for id in self.seats.keys() - self._noticed:
-                task = asyncio.create_task(self._catch_up(self.seats.pop(id)))
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
+                self._tasks.spawn(self._catch_up(self.seats.pop(id)))
 
     async def _catch_up(self, seat: Seat) -> None:
         """The contract ended, or went on without this agent, while the link was down."""

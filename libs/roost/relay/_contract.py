@@ -91,7 +91,7 @@ class Message:
     causality_id: str
 
 
-def _encode(data: Mapping[str, Any], limit: int) -> bytes:
+def encode(data: Mapping[str, Any], limit: int) -> bytes:
     """The node would drop a bad payload in silence, so it is refused here."""
     try:
         payload = json.dumps(data, allow_nan=False, separators=(",", ":")).encode()
@@ -144,13 +144,13 @@ class Contract:
             raise InvalidError(
                 f"the {self.role} must say which role it sends to, with to=; the other roles are: {known}"
             )
-        payload = _encode(data, MAX_PAYLOAD_BYTES)
+        payload = encode(data, MAX_PAYLOAD_BYTES)
         for role in roles:
             await self._send(link_pb2.DATA, payload, others[role])
 
     async def publish(self, state: Mapping[str, Any]) -> None:
         """Replace this party's intermediate state, which the others can read."""
-        payload = _encode(state, MAX_STATE_BYTES)
+        payload = encode(state, MAX_STATE_BYTES)
         try:
             check_json(json.loads(payload), MAX_STATE_BYTES)
         except ValueError as error:
@@ -210,7 +210,7 @@ class Contract:
             check_json(said, MAX_INPUT_BYTES, MAX_INPUT_DEPTH)
         except ValueError as error:
             raise InvalidError(f"the contract cannot take this {said['type']}: {error}") from None
-        await self._send(link_pb2.INPUT, _encode(said, MAX_PAYLOAD_BYTES), channel=f"input {said['type']}")
+        await self._send(link_pb2.INPUT, encode(said, MAX_PAYLOAD_BYTES), channel=f"input {said['type']}")
 
     @off_the_clock
     async def _send(

@@ -1,6 +1,5 @@
 """Answers a node's latency probes. Nothing here can reach a handler."""
 
-import asyncio
 import os
 from collections.abc import Callable, Mapping
 from time import perf_counter
@@ -8,9 +7,10 @@ from time import perf_counter
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import ValidationError
 
-from roost.relay._contract import _encode
+from roost.relay._contract import encode
 from roost.relay._link import Link
 from roost.relay._seat import Seat
+from roost.relay._work import Tasks
 from roost_domain.relay.envelope import MAX_ENVELOPE_BYTES, DropError
 from roost_domain.relay.latency import Ping, Pong
 from roost_domain.relay.link_pb2 import DATA, Body, Envelope, Packet
@@ -22,10 +22,10 @@ _MAX_UNSENT = 64
 def start(link: Link, seats: Mapping[str, Seat]) -> Callable[[bytes], None]:
     """Gives what takes each `Packet.probe`."""
     key = Ed25519PrivateKey.from_private_bytes(os.urandom(32))  # The agent's own key signs nothing that a node chose.
-    public, unsent = key.public_key(), set[asyncio.Task[None]]()
+    public, unsent = key.public_key(), Tasks()
 
     def serialize(payload: str) -> None:
-        signed = Body(kind=DATA, payload=_encode({"probe": payload}, MAX_ENVELOPE_BYTES)).SerializeToString()
+        signed = Body(kind=DATA, payload=encode({"probe": payload}, MAX_ENVELOPE_BYTES)).SerializeToString()
         opened = Envelope.FromString(Envelope(body=signed, signature=key.sign(signed)).SerializeToString())
         public.verify(opened.signature, opened.body)
         parse_object(Body.FromString(opened.body).payload)
@@ -47,8 +47,6 @@ def start(link: Link, seats: Mapping[str, Seat]) -> Callable[[bytes], None]:
             serialization_ms=(now - began) * 1000,
             handler_ms=seat.durations.next_ms() if seat else None,
         )
-        task = asyncio.create_task(link.send(Packet(probe=pong.model_dump_json().encode())))
-        unsent.add(task)
-        task.add_done_callback(unsent.discard)
+        unsent.spawn(link.send(Packet(probe=pong.as_bytes())))
 
     return answer

@@ -1,7 +1,6 @@
 """An agent's side of resource negotiation: its listeners, and its requests."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -12,7 +11,7 @@ from roost.relay._contract import Reject
 from roost.relay._grants import Grant, Holding, new_claim
 from roost.relay._identity import Identity
 from roost.relay._link import Link, logger
-from roost.relay._seat import _call
+from roost.relay._work import Tasks, call
 from roost_domain.errors import ForbiddenError, InvalidError, UnavailableError
 from roost_domain.relay import rnp_messages as rnp
 from roost_domain.relay.link_pb2 import Packet
@@ -65,7 +64,7 @@ def _answer(request: ResourceRequest, given: object) -> Answer:
 
 
 class Resources:
-    def __init__(self, listening: Listening, link: Link, identity: Identity, tasks: set[asyncio.Task[None]]) -> None:
+    def __init__(self, listening: Listening, link: Link, identity: Identity, tasks: Tasks) -> None:
         self._handlers = listening.handlers
         self._link = link
         self._identity = identity
@@ -92,7 +91,7 @@ class Resources:
         if self._handlers:
             self._refuse_a_task()
         if self._handlers or self._holdings:
-            self._spawn(self._catch_up())
+            self._tasks.spawn(self._catch_up())
 
     def end(self) -> None:
         self._has_ended = True
@@ -108,12 +107,12 @@ class Resources:
         if not isinstance(message, Status):
             if self._at_work < _MAX_HANDLERS_AT_WORK:
                 self._at_work += 1
-                self._spawn(self._handle(message))
+                self._tasks.spawn(self._handle(message))
         elif holding := self._holdings.get(message.request_id):
             if holding.claim.resource == message.resource:
                 holding.hear(message)
         elif message.state in ("queued", "granted"):  # Its release was lost.
-            self._spawn(self._send(rnp.Release(resource=message.resource, request_id=message.request_id)))
+            self._tasks.spawn(self._send(rnp.Release(resource=message.resource, request_id=message.request_id)))
         elif message.refusal and not message.request_id:
             logger.error("cannot listen for %s: %s", message.resource, message.refusal.message)
 
@@ -130,7 +129,7 @@ class Resources:
     async def _handle(self, message: ResourceRequest | ResourceAllocation) -> None:
         handler = self._handlers.get(message.resource, {}).get(type(message))
         try:
-            given = await _call(handler, message) if handler else None
+            given = await call(handler, message) if handler else None
             if isinstance(message, ResourceRequest):
                 await self._send(_answer(message, given))
         except Exception:
@@ -143,8 +142,3 @@ class Resources:
     async def _send(self, message: BaseModel) -> None:
         if self._link.is_up.is_set():  # Nothing may come before a link's hello.
             await self._link.send(Packet(resource=message.model_dump_json().encode()))
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)

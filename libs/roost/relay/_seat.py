@@ -1,15 +1,15 @@
 """Runs an agent's handlers for one contract: answers its proposals, and handles its messages one at a time."""
 
 import asyncio
-import inspect
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
 from roost.relay._contract import Cause, Contract, ContractEndedError, Counter, Message, Proposal, Reject, cause
 from roost.relay._link import Link, logger
 from roost.relay._timing import Durations
+from roost.relay._work import Handler, Tasks, call
 from roost_domain.relay.capabilities import Bounds, Capability
 from roost_domain.relay.envelope import DropError, Parsed
 from roost_domain.relay.identity import node_id
@@ -21,7 +21,6 @@ FALLBACK = "(fallback)"
 """The `sender_role` of its commands. No role can have this name."""
 _MAX_QUEUED = 1024
 _STUCK_SECONDS = 0.2
-Handler = Callable[[Any], Any]
 
 
 @dataclass
@@ -32,20 +31,13 @@ class Handlers:
     on_established: Handler | None = None
 
 
-async def _call(handler: Handler, argument: object) -> Any:
-    if inspect.iscoroutinefunction(handler):
-        return await handler(argument)
-    result = await asyncio.to_thread(handler, argument)
-    return await result if isinstance(result, Awaitable) else result
-
-
 def _named(error: Exception) -> str:
     """Its message could hold a secret, so only the agent's own log gets that."""
     return f"its handler raised {type(error).__name__}"
 
 
 class Seat:
-    def __init__(self, contract: Contract, link: Link, handlers: Handlers, tasks: set[asyncio.Task[None]]) -> None:
+    def __init__(self, contract: Contract, link: Link, handlers: Handlers, tasks: Tasks) -> None:
         self.contract = contract
         self.durations = Durations()
         self._link = link
@@ -122,9 +114,7 @@ class Seat:
             except Exception:
                 logger.exception("contract %s: the agent could not go on", self.contract.id)
 
-        task = asyncio.create_task(guarded())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task = self._tasks.spawn(guarded())
         task.add_done_callback(lambda _: work.close())  # It may have been cancelled before it began.
         return task
 
@@ -157,7 +147,7 @@ class Seat:
         declared = self._handlers.capabilities.get(party.capability.function)
         if declared is None or declared[0].hash != party.capability_hash:
             return Reject("this agent has no such capability")
-        answer = await _call(self._handlers.on_proposal, proposal) if self._handlers.on_proposal else None
+        answer = await call(self._handlers.on_proposal, proposal) if self._handlers.on_proposal else None
         if answer is not None and not isinstance(answer, Counter | Reject):
             raise TypeError(f"on_proposal returned a {type(answer).__name__}; return None to accept, Counter or Reject")
         return answer
@@ -165,7 +155,7 @@ class Seat:
     async def _conduct(self, handler: Handler, span: bytes) -> None:
         cause.set(Cause(self.contract.view.session_id, span))
         try:
-            await _call(handler, self.contract)
+            await call(handler, self.contract)
         except ContractEndedError:
             raise
         except Exception as error:
@@ -212,7 +202,7 @@ class Seat:
             parsed, message, handler = self._open(delivery.envelope)
             self._sequences[message.sender] = parsed.body.sequence
             cause.set(Cause(self.contract.view.session_id, parsed.body.causality_id))
-            await _call(handler, message)
+            await call(handler, message)
         except Exception:
             logger.exception("contract %s: the fallback's command failed", self.contract.id)
 
@@ -228,7 +218,7 @@ class Seat:
         cause.set(self._cause)
         try:
             with self.durations.timing():
-                result = await _call(handler, message)
+                result = await call(handler, message)
             if result is not None:
                 await contract.send(result)
         except ContractEndedError:

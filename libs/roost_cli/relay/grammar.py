@@ -221,7 +221,7 @@ def _contracts(add: _Add) -> None:
     flag("intent", metavar="INTENT")
     flag("--quorum", type=_count, metavar="N", help="how many parties must accept (default: all)")
     flag("--timeout", type=_millis, metavar="DURATION", help="bounds each negotiation (default: 5m)")
-    flag("--fallback-strategy", metavar="NAME", help="recorded in the contract")
+    flag("--fallback-strategy", metavar="NAME", help="the module to run while a party is silent")
     flag("--module", metavar="NAME", help="the name or hash of its rules (default: the intent's)")
     flag("--terms", metavar="TERMS", help="a mapping in JSON or YAML, or @FILE")
     flag("--require", action="append", default=[], metavar="[ROLE:]KEY=VALUE", help="a further requirement; repeatable")

@@ -4,9 +4,9 @@ import hashlib
 import re
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from roost_domain.errors import ConflictError, NotFoundError
 from roost_domain.events import Aggregate, Event, Fact, Record
@@ -25,9 +25,6 @@ def check_node_name(name: str) -> str:
     if name == HUB or not re.fullmatch(r".{1,32}", check_name(name)):
         raise ValueError(f"a node's name has at most 32 characters, and is not {HUB!r}; choose another")
     return name
-
-
-NodeName = Annotated[str, AfterValidator(check_node_name)]
 
 
 class EdgeNode(Record):

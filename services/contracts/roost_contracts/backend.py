@@ -7,7 +7,7 @@ from typing import Any
 from roost_contracts.members.callers import NodeGrant, TaskGrant
 from roost_contracts.node import Node
 from roost_contracts.settings import NodeSettings
-from roost_domain.errors import ForbiddenError
+from roost_domain.errors import ForbiddenError, RoostError
 from roost_domain.relay.identity import node_id
 from roost_domain.relay.nodes import JOIN_PREFIX
 from roost_domain.tokens import Grant
@@ -59,6 +59,13 @@ class Backend:
         if self._opening is None or (self._opening.done() and self._opening.exception()):
             self._opening = self._background.spawn(self._open_node())
         return await asyncio.shield(self._opening)
+
+    async def open_now(self) -> None:
+        """As the service starts, which a refusal ends."""
+        try:
+            await self.node()
+        except RoostError as error:
+            raise SystemExit(f"Error: {error}") from None
 
     async def close(self) -> None:
         if self.opened:

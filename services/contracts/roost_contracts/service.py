@@ -11,7 +11,6 @@ from roost_contracts.hub.opening import open_hub
 from roost_contracts.members.authority import read_key_file
 from roost_contracts.routes import all_routes
 from roost_contracts.settings import HubSettings, take_into_environment
-from roost_domain.errors import RoostError
 from roost_domain.relay.contract import Contract, contract_id
 from roost_domain.relay.identity import HUB
 from roost_domain.relay.resources import render_contract
@@ -63,10 +62,7 @@ async def _start(service: shell.Service[HubSettings]) -> None:
     exits.callback(pool.terminate)
     backend = Backend(service, lambda: open_hub(service), Reads(service.log, pool))
     if await persistently(stream_of(service.bus, "relay", HUB).exists):
-        try:
-            await backend.node()
-        except RoostError as error:
-            raise SystemExit(f"Error: {error}") from None
+        await backend.open_now()
     exits.push_async_callback(backend.close)
     await _answer_services(backend, exits)
     issuer = Issuer(settings.key.get_secret_value())

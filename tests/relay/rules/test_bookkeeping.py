@@ -1,12 +1,14 @@
 """Rules that a node keeps in memory, and that no quick story reaches."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
 
 from roost_contracts.members.roster import Roster
-from roost_contracts.traffic import completion
+from roost_contracts.traffic import announcer, completion
 from roost_domain.errors import UnavailableError
+from roost_domain.relay import envelope
 from roost_domain.relay.envelope import DropError
 from roost_domain.relay.identity import Signed
 from roost_domain.relay.members import Member
@@ -39,3 +41,21 @@ def test_a_completion_waits_for_as_long_as_a_backlog_shrinks(monkeypatch):
         clock.now += completion.COMPLETE_SECONDS
     completion.hold_back(live, "vision", 1)
     assert live.completing is None
+
+
+async def test_messages_are_announced_in_order_each_once_and_at_once_when_a_batch_is_full(monkeypatch):
+    monkeypatch.setattr(announcer, "MAX_UNTOLD", 3)
+    table, heard, later = Table().agree(), [], []
+
+    async def announce(subject, data):
+        heard.append(json.loads(data)["span_id"])
+
+    telling = announcer.Announcer(SimpleNamespace(announce=announce), SimpleNamespace(spawn=later.append))
+    messages = [envelope.parse(table.hands["planner"].data(table.view, "actuator", {})) for _ in range(4)]
+    for message in messages:
+        await telling.add(message, "planner")
+    spans = [each.body.span_id.hex() for each in messages]
+    assert heard == spans[:3]
+    for work in later:
+        await work
+    assert heard == spans

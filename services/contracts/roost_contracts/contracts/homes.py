@@ -25,7 +25,7 @@ from roost_platform.repository import Cause
 _POLL_SECONDS = 0.2
 
 
-class Order(Record):
+class ContractOrder(Record):
     """The node that sends it has authorised `by`."""
 
     id: str
@@ -48,7 +48,7 @@ class Homes:
         self._peers = peers
         self._storage = engine.office.storage
         peers.answer("contract", ContractRef, self._own)
-        peers.answer("order", Order, self._obey)
+        peers.answer("order", ContractOrder, self._obey)
         peers.answer("states", ContractRef, self._states)
         peers.answer("history", ContractRef, self._history)
         peers.answer("messages", _MessagesQuery, self._messages)
@@ -87,7 +87,7 @@ class Homes:
                 if (latest := await self.load(contract.id)).length > contract.length:
                     yield (contract := latest)
 
-    async def order(self, order: Order) -> None:
+    async def order(self, order: ContractOrder) -> None:
         await self._peers.call(home_of(order.id) or "", "order", order, Done)
 
     async def states(self, contract: Contract) -> SharedStates:
@@ -135,7 +135,7 @@ class Homes:
         if peer != self._peers.name and not self._peers.serves(peer, contract.proposal.atespace):
             raise no_such_contract(contract.id)
 
-    async def _obey(self, peer: str, order: Order) -> None:
+    async def _obey(self, peer: str, order: ContractOrder) -> None:
         engine, contract = self._engine, (await self._own(peer, ContractRef(id=order.id))).contract
         if order.action == "cancel":
             await engine.cancel(order.id, order.reason, Cause.user(order.by))

@@ -151,7 +151,7 @@ class Live:
             self.inboxes[role].connect(link if self._takes_data(role) else None)
 
     def _notify(self, link: Link, view: ContractView, capability_hash: str, authority: Authority) -> None:
-        notice = Notice(contract=view, sequence=self.order_of(link.member).highest).model_dump_json().encode()
+        notice = Notice(contract=view, sequence=self.order_of(link.member).highest).as_bytes()
         body = Body(kind=NOTICE, sequence=view.records, span_id=bytes.fromhex(self.span_id), payload=notice)
         link.send(Packet(envelope=self._sealed(body, link, capability_hash, authority)))
 
@@ -190,7 +190,7 @@ class Live:
             )
             if cursor != self._saved and self.contract.is_open:
                 subject = f"{self._kept.prefix}.cursor.{self.contract.id}"
-                await self._kept.append(subject, cursor.model_dump_json().encode(), {})
+                await self._kept.append(subject, cursor.as_bytes(), {})
                 self._saved = cursor
             return self._saved
 

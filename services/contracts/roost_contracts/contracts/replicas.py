@@ -119,7 +119,7 @@ class Replicas:
             if live is None and contract.proposal.fallback_module:
                 await self._modules.compiled(contract.proposal.fallback_module, home)
             if is_wanted:
-                await self._kept.append(subject, replica.model_dump_json().encode(), {})
+                await self._kept.append(subject, replica.as_bytes(), {})
             else:
                 await self._kept.purge(subject)
             live = live or await self._open(replica)

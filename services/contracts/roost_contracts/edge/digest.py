@@ -127,9 +127,7 @@ class Digest:
                     await self._kept.append(f"{self._kept.prefix}.digest.{index}", text.encode(), {})
                     self._apply(index, text)
                 if head.buckets == self._hashes:
-                    await self._kept.append(
-                        f"{self._kept.prefix}.digest.head", answer.head.model_dump_json().encode(), {}
-                    )
+                    await self._kept.append(f"{self._kept.prefix}.digest.head", answer.head.as_bytes(), {})
                     self._head = head
                     return
 

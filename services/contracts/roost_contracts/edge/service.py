@@ -13,7 +13,7 @@ from roost_contracts.edge.opening import open_edge
 from roost_contracts.peers import out_of_reach
 from roost_contracts.routes import OF_THE_HUB, all_routes
 from roost_contracts.settings import EdgeSettings, take_into_environment
-from roost_domain.errors import RoostError, UnavailableError
+from roost_domain.errors import UnavailableError
 from roost_domain.relay.identity import HUB
 from roost_platform import shell
 from roost_platform.http import openapi, server
@@ -49,10 +49,7 @@ def _routes(hub: Forwarder) -> list[Route]:
 
 async def _start(service: shell.Service[EdgeSettings]) -> None:
     settings, exits, backend = service.settings, service.exits, Backend(service, lambda: open_edge(service))
-    try:
-        await backend.node()
-    except RoostError as error:
-        raise SystemExit(f"Error: {error}") from None
+    await backend.open_now()
     exits.push_async_callback(backend.close)
     routes = _routes(await exits.enter_async_context(forwarding_to(settings.bootstrap)))
     await exits.enter_async_context(

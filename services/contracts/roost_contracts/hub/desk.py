@@ -1,6 +1,6 @@
 """What edge nodes ask of the bootstrap node: admissions, and approvals, which live in the shared log."""
 
-from roost_contracts.contracts.homes import Order
+from roost_contracts.contracts.homes import ContractOrder
 from roost_contracts.contracts.reviews import LogReviews
 from roost_contracts.hub.calls import AdmitCall, DecideCall, Held, ReviewCall, Verdict
 from roost_contracts.hub.edges import Edges
@@ -57,7 +57,7 @@ class Desk:
 
     def _approval_changed(self, approval: str) -> None:
         if id := self._awaited.get(approval):
-            self._background.spawn(self._peers.tell(home_of(id) or "", "order", Order(id=id, action="look")))
+            self._background.spawn(self._peers.tell(home_of(id) or "", "order", ContractOrder(id=id, action="look")))
 
     async def _decide(self, node: str, call: DecideCall) -> None:
         self._peers.require(node, call.atespace)

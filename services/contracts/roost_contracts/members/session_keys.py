@@ -66,7 +66,7 @@ class SessionKeys:
             self._signers.add(key.id)
 
     async def _keep(self, key: SessionKey, kind: str) -> None:
-        subject, data = f"{self._kept.prefix}.{kind}.{key.id.hex()}", key.credential.model_dump_json().encode()
+        subject, data = f"{self._kept.prefix}.{kind}.{key.id.hex()}", key.credential.as_bytes()
         await self._kept.append(subject, data, {"Nats-TTL": _KEY_LIFE[kind]})
 
     def _remember(self, key: SessionKey) -> SessionKey:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from roost_contracts.backend import Call, enter
 from roost_contracts.contracts.engine import no_such_contract
-from roost_contracts.contracts.homes import Order
+from roost_contracts.contracts.homes import ContractOrder
 from roost_contracts.hub.calls import DecideCall
 from roost_contracts.members.callers import TaskGrant
 from roost_contracts.node import Node
@@ -131,7 +131,7 @@ async def review_contract(call: Call, body: ExternalEvent) -> web.Response:
     call.grant.require("write" if is_asking else "approve")
     contract = await _load(call, node)
     if is_asking:
-        await node.homes.order(Order(id=contract.id, action="review", by=by, review=body))
+        await node.homes.order(ContractOrder(id=contract.id, action="review", by=by, review=body))
         return await _show(call, node)
     if not (contract.is_open and contract.review):
         raise ConflictError(f"contract {contract.id} is {contract.phase}, and waits for no review", code="no_review")
@@ -148,7 +148,7 @@ async def review_contract(call: Call, body: ExternalEvent) -> web.Response:
     )
     await node.peers.call(HUB, "decide", decision, Done)
     with suppress(UnavailableError):  # Its home hears of it when it is back.
-        await node.homes.order(Order(id=contract.id, action="look"))
+        await node.homes.order(ContractOrder(id=contract.id, action="look"))
     return await _show(call, node)
 
 
@@ -159,7 +159,7 @@ async def cancel_contract(call: Call, body: Cancellation) -> web.Response:
     contract = await _load(call, node)
     if isinstance(call.grant, TaskGrant) and contract.proposal.by != call.principal:
         raise ForbiddenError("a task can cancel only its own proposals; reject or complete this one")
-    await node.homes.order(Order(id=contract.id, action="cancel", by=call.principal, reason=body.reason))
+    await node.homes.order(ContractOrder(id=contract.id, action="cancel", by=call.principal, reason=body.reason))
     return await _show(call, node)
 
 

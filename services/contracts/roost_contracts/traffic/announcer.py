@@ -55,4 +55,4 @@ class Announcer:
         untold, self._untold = self._untold, []
         for message, time in untold:
             event = message_event(message, time)
-            await self._bus.announce(f"roost.session.{event.session_id}", event.model_dump_json().encode())
+            await self._bus.announce(f"roost.session.{event.session_id}", event.as_bytes())

@@ -21,7 +21,6 @@ from roost_domain.relay.identity import HUB, SessionKey
 from roost_domain.relay.link_pb2 import Delivery, Packet
 from roost_domain.relay.traffic import check_parameters
 from roost_platform.background import Background, persistently
-from roost_platform.streams import Message
 
 MAX_WAITING = 10_000
 MAX_WAITING_BYTES = 64 * 2**20
@@ -72,16 +71,11 @@ class Inbox:
         await self._scan()
 
     async def _scan(self, *, is_unsure: bool = False) -> None:
-        while messages := await self._read(self._last, 256):
+        while messages := await self._frames.read_on(f"{self.prefix}.*", self._last, 256):
             for message in messages:
                 self._add(message.sequence, len(message.data))
                 if is_unsure:
                     self._unconfirmed.append(message.headers.get(_SAME, ""))
-
-    async def _read(self, after: int, limit: int) -> list[Message]:
-        if messages := await self._frames.read(f"{self.prefix}.*", after, limit):
-            return messages
-        return [message] if (message := await self._frames.next(f"{self.prefix}.*", after)) else []
 
     def _add(self, position: int, size: int) -> None:
         self.waiting[position], self._last = size, position
@@ -177,7 +171,7 @@ class Inbox:
 
     async def _pump_some(self) -> None:
         sent, last = self._sent, self._last
-        messages = await self._read(sent, max(WINDOW - len(self._flying), 1))
+        messages = await self._frames.read_on(f"{self.prefix}.*", sent, max(WINDOW - len(self._flying), 1))
         if not messages or messages[0].sequence > last:  # An operator has purged them.
             for position in [each for each in self.waiting if sent < each <= last]:
                 self._remove(position)

@@ -57,7 +57,7 @@ class Link:
             if len(self._introduced) >= _KEYS_REMEMBERED:
                 self._introduced.clear()
             self._introduced.add(key.id)
-            self.send(Packet(credential=key.credential.model_dump_json().encode()))
+            self.send(Packet(credential=key.credential.as_bytes()))
 
     def close(self, code: int, why: str) -> None:
         self._farewell = self._farewell or (code, why[:_MAX_CLOSE_CHARS])

@@ -130,7 +130,7 @@ class _Prober:
         answer = self._waiting[link, ping.id] = asyncio.Future()
         try:
             began = time.perf_counter()
-            link.send(Packet(probe=ping.model_dump_json().encode()))
+            link.send(Packet(probe=ping.as_bytes()))
             async with asyncio.timeout(_AGENT_SECONDS):
                 pong = await answer
         except TimeoutError:

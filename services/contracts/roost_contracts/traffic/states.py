@@ -33,7 +33,7 @@ async def publish(kept: Stream, live: Live, role: str, message: Parsed, key: Ses
         raise DropError("malformed", f"in the state, {error}") from None
     record = PublishedState(envelope=to_base64(message.raw), credential=key.credential)
     live.save_soon()
-    await kept.append(f"{kept.prefix}.state.{live.contract.id}.{role}", record.model_dump_json().encode(), {})
+    await kept.append(f"{kept.prefix}.state.{live.contract.id}.{role}", record.as_bytes(), {})
 
 
 async def published(kept: Stream, contract: Contract) -> list[SharedState]:
