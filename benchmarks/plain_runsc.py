@@ -12,6 +12,7 @@ from roost_platform.settings import default_cache_dir
 from roost_platform.snapshots.manifest import Shape
 from roost_worker.bundle import ensure_bundle
 from roost_worker.sandbox import oci
+from roost_worker.sandbox.cgroup import Cgroup
 from roost_worker.sandbox.network import Network
 from roost_worker.sandbox.processes import Child, adopt_orphans
 from roost_worker.sandbox.runsc import Sandbox, remove
@@ -24,6 +25,7 @@ date +%s.%N
 set -e
 for step; do "$0" --root state --overlay2=root:memory --net-disconnect-ok $step </dev/null >/dev/null 2>&1; done
 """
+_ON_CUE = 'mount -t tmpfs none /proc/sys/net; read -r _; exec "$0" --root state --net-disconnect-ok $1 </dev/null'
 
 
 class PlainRunsc:
@@ -62,9 +64,14 @@ class PlainRunsc:
         shape = Shape.model_validate(json.loads((snapshot / "snapshot.json").read_text())["origin"]["shape"])
         sandbox = await Sandbox.create(self.directory, shape, self.artifacts)
         try:
+            # Not through the sandbox's own launcher, in which runsc has a head start.
+            step = f"restore --detach --image-path {snapshot} {sandbox.directory.name}"
+            shell = Child(["unshare", "--mount", "sh", "-c", _ON_CUE, self.runsc, step], sandbox.directory)
+            Cgroup(sandbox.directory.name).limit_cpu(None)
             await asyncio.sleep(settle)
+            sandbox.freeze(False)
             began = time.perf_counter()
-            await sandbox.start(snapshot)
+            await shell.finish("\n")
             await _first_response(sandbox.network)
             yield sandbox, time.perf_counter() - began
         finally:

@@ -63,11 +63,11 @@ async def test_a_big_upload_gives_way_to_a_download_but_not_for_ever(nats_url, o
 
     monkeypatch.setattr(store.blobs, "get", slow_get)
     download = asyncio.create_task(store.download(manifest.files, tmp_path))
-    monkeypatch.setattr("roost_platform.snapshots.store._GIVE_WAY_SECONDS", 600)
+    monkeypatch.setattr("roost_platform.snapshots.transfers._GIVE_WAY_SECONDS", 600)
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(store.upload(origin(), [big], None), 0.5)
     assert await names(store) == before
-    monkeypatch.setattr("roost_platform.snapshots.store._GIVE_WAY_SECONDS", 0.001)
+    monkeypatch.setattr("roost_platform.snapshots.transfers._GIVE_WAY_SECONDS", 0.001)
     assert len((await store.upload(origin(), [big], None))[1].chunks) == 17
     let_go.set()
     await download

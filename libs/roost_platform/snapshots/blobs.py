@@ -1,11 +1,14 @@
 """Where sealed bytes are kept."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
-from roost_domain.errors import RoostError
+from roost_domain.errors import RoostError, UnavailableError
 
+T = TypeVar("T")
 CHUNKS, MANIFESTS, ARTIFACTS = "chunks/", "manifests/", "artifacts/"
+PATIENCE_SECONDS = 30
 
 
 class StoreFullError(RoostError):
@@ -42,3 +45,16 @@ class Blobs(Protocol):
 
     async def delete(self, blobs: Sequence[Stored]) -> None:
         """One that is gone already is no error."""
+
+
+async def patiently(work: Callable[[], Awaitable[T]], seconds: float = PATIENCE_SECONDS) -> T:
+    """Outlast a restart of the store, rather than begin a long transfer again."""
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + seconds
+    while True:
+        try:
+            return await work()
+        except UnavailableError:
+            if clock() > deadline:
+                raise
+            await asyncio.sleep(0.25)

@@ -47,6 +47,8 @@ class Chunk(Record):
     """Of the plain bytes."""
     blob: str
     stored: int
+    base: str | None = None
+    """The artifact that it was compressed against. Since format 2."""
 
 
 class File(Record):
@@ -56,10 +58,14 @@ class File(Record):
 
 
 class Manifest(Record):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     origin: Origin
     files: dict[str, File]
 
     @property
     def chunks(self) -> list[Chunk]:
         return [chunk for file in self.files.values() for chunk in file.chunks]
+
+    @property
+    def artifacts(self) -> set[str]:
+        return {*self.origin.shape.artifacts, *(chunk.base for chunk in self.chunks if chunk.base)}

@@ -43,6 +43,8 @@ from roost_worker.tenure import Tenure
 logger = logging.getLogger(__name__)
 _RECHECK_SECONDS = 5
 _RETRY_SLEEP_SECONDS = 30
+_HEAD_START_SECONDS = 0.06
+"""For the request that woke it. Rousing the runner, or making a spare, would take the CPU that its answer needs."""
 _RECOVERED = "recovered"
 
 
@@ -170,10 +172,13 @@ class Actor:
                 return None
             await self._tenure.report(reports.Running(run))
         self.gate.open()
-        self._host.spares.expect(guest.sandbox.shape)
-        guest.attend(origin)
+        guest.attend()
         if origin and self.state.exit and not origin.finished:
             await guest.stop_command()
+        await asyncio.sleep(0)  # Whoever waited at the gate is inside after this.
+        await self.gate.drain(_HEAD_START_SECONDS)
+        guest.follow_command(origin)
+        self._host.spares.expect(guest.sandbox.shape)
         return guest
 
     async def _launch(self) -> tuple[Guest, Origin | None, int]:

@@ -7,6 +7,7 @@ A finished set-up of workspaces is kept in the same way, under a hash of all tha
 
 import hashlib
 import logging
+import secrets
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,10 +23,12 @@ from roost_worker.sandbox.runsc import Sandbox
 from roost_worker.spares import Spares
 
 logger = logging.getLogger(__name__)
+BASE = "base"
+"""A note that descends from a golden snapshot to all that go on from it: its name in the store, as a base."""
 _KEPT = 64
 
 
-def _id(shape: Shape) -> str:
+def golden_id(shape: Shape) -> str:
     return f"golden-{hashlib.sha256(shape.model_dump_json().encode()).hexdigest()[:24]}"
 
 
@@ -38,7 +41,7 @@ class Goldens:
 
     def get(self, shape: Shape) -> LocalSnapshot | None:
         """A shape that is missed twice gets one."""
-        golden = self._local.get(_id(shape))
+        golden = self._local.get(golden_id(shape))
         if golden is None:
             if shape in self._missed:
                 self.make(shape)
@@ -47,7 +50,7 @@ class Goldens:
 
     def make(self, shape: Shape) -> None:
         """In the background, one at a time."""
-        if not len(self._work) and self._local.get(_id(shape)) is None:
+        if not len(self._work) and self._local.get(golden_id(shape)) is None:
             self._work.spawn(self._make(shape))
 
     async def close(self) -> None:
@@ -68,7 +71,7 @@ class Goldens:
             try:
                 await sandbox.start(None)
                 await runner.ask(sandbox, {"op": "ports"})
-                await self._take(_id(shape), sandbox, {})
+                await self._take(golden_id(shape), sandbox, {BASE: secrets.token_hex(32)})
             finally:
                 await sandbox.destroy()
 

@@ -54,11 +54,13 @@ class Guest:
         for attendant in stay.attendants:
             self._work.spawn(attendant.run())
 
-    def attend(self, restored: Origin | None) -> None:
-        self._work.spawn(self._watch.run(restored.epoch if restored else None))
+    def attend(self) -> None:
         self._work.spawn(self._guard_memory())
         self._work.spawn(self.rest.watch())
         self._work.spawn(self.stay.tenure.keep_bound())
+
+    def follow_command(self, restored: Origin | None) -> None:
+        self._work.spawn(self._watch.run(restored.epoch if restored else None))
 
     async def close(self) -> None:
         self.sandbox.kill()

@@ -43,8 +43,13 @@ async def _first_launch(host: Host, tenure: Tenure, outbound: Outbound) -> Launc
     image = host.default_shape.image if spec.uses_default_image else await host.images.provide(tenure)
     shape = host.default_shape.model_copy(update={"image": image, "limits": spec.limits})
     if not spec.workspaces:
-        return Launch(shape, host.goldens.get(shape), {})
+        return _from_golden(host, shape, {})
     key, plan = await plan_setup(tenure, outbound, shape)
     if key and (prepared := host.goldens.prepared(key)):
         return Launch(shape, prepared, prepared.origin.notes)
-    return Launch(shape, host.goldens.get(shape), {"setup": plan}, setup_key=key)
+    return _from_golden(host, shape, {"setup": plan}, key)
+
+
+def _from_golden(host: Host, shape: Shape, notes: dict[str, Any], setup_key: str | None = None) -> Launch:
+    golden = host.goldens.get(shape)
+    return Launch(shape, golden, {**golden.origin.notes, **notes} if golden else notes, setup_key=setup_key)

@@ -32,13 +32,14 @@ _USED = Gauge("roost_slots_used", "Slots that are assigned to an actor.")
 _EVICTIONS = Counter("roost_evictions", "Idle actors that were put to sleep because their slot was needed.")
 _MILLICORES = len(os.sched_getaffinity(0)) * 1000
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+_NO_REQUESTS = Resources()
 _UNSTORED_PER_SLOT = 4
 """Beyond this backlog of uploads nobody is evicted, which bounds the disk and what the worker's death would cost."""
 
 
 def _left_over(specs: Iterable[TaskSpec]) -> tuple[int, int]:
     """Millicores and memory that these do not ask for."""
-    requests = [spec.resources or Resources() for spec in specs]
+    requests = [spec.resources or _NO_REQUESTS for spec in specs]
     millicores = sum(each.requested_millicores for each in requests)
     return _MILLICORES - millicores, _MEMORY - sum(each.requested_memory for each in requests)
 
@@ -76,7 +77,7 @@ class Slots:
         host, occupants, idle = self._host, self._occupants(), self._evictable()
         staying = [actor.state.spec for actor in occupants if actor not in idle] + self._claimed_specs()
         guests = [actor.guest for actor in self._actors if actor.guest]
-        shapes = [host.default_shape, *(guest.sandbox.shape for guest in guests), *host.snapshots.unstored_shapes]
+        sandboxes = [(host.default_shape, {}), *((guest.sandbox.shape, guest.stay.notes.values) for guest in guests)]
         free_millicores, free_memory = _left_over(staying)
         self._serial += 1
         return WorkerReport(
@@ -94,7 +95,7 @@ class Slots:
             free_memory=free_memory,
             draining=self._closed is not None,
             unsaved=sorted({actor.state.actor for actor in self._actors if actor.stuck}),
-            artifacts=sorted({digest for shape in shapes for digest in shape.artifacts}),
+            artifacts=sorted(host.snapshots.artifacts_in_use(sandboxes)),
             uploading_seconds=host.snapshots.uploading_seconds,
             shares=self._shares(idle),
         )
@@ -203,7 +204,7 @@ class Slots:
         """Evict until those who stay, and those being claimed, fit."""
         for actor in self._evictable():
             specs = [each.state.spec for each in self._occupants()] + self._claimed_specs()
-            (millicores, memory), its = _left_over(specs), actor.state.spec.resources or Resources()
+            (millicores, memory), its = _left_over(specs), actor.state.spec.resources or _NO_REQUESTS
             frees_what_is_short = (millicores < 0 < its.requested_millicores) or (memory < 0 < its.requested_memory)
             if len(specs) > self._host.settings.slots or frees_what_is_short:
                 _EVICTIONS.inc()

@@ -3,9 +3,11 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,11 +16,13 @@ from prometheus_client import Histogram
 from roost_domain.tasks.facts import SnapshotRef
 from roost_domain.tasks.state import TaskState
 from roost_platform.artifacts import Artifacts
+from roost_platform.snapshots.compression import Base
 from roost_platform.snapshots.manifest import Origin, Shape
 from roost_platform.snapshots.sealing import UnusableSnapshotError
 from roost_platform.snapshots.store import SnapshotStore
 from roost_platform.telemetry import tracer
 from roost_worker import cpu
+from roost_worker.goldens import BASE, golden_id
 from roost_worker.local_snapshots import LocalSnapshot, LocalSnapshots
 from roost_worker.sandbox.processes import SandboxError
 from roost_worker.sandbox.runsc import Sandbox
@@ -45,9 +49,13 @@ class Snapshots:
     def uploading_seconds(self) -> float:
         return time.monotonic() - self._uploads[0] if self._uploads else 0
 
-    @property
-    def unstored_shapes(self) -> list[Shape]:
-        return [each.origin.shape for each in self.local.unstored()]
+    def artifacts_in_use(self, sandboxes: Iterable[tuple[Shape, Mapping[str, Any]]]) -> set[str]:
+        """What the next snapshots will name, given each sandbox's shape and notes."""
+        unstored = [(each.origin.shape, each.origin.notes) for each in self.local.unstored()]
+        sources = [*sandboxes, *unstored]
+        all_notes = [notes for _, notes in sources] + [golden.origin.notes for golden in self.local.of_task("")]
+        bases = {str(notes[BASE]) for notes in all_notes if BASE in notes}
+        return bases | {digest for shape, _ in sources for digest in shape.artifacts}
 
     @contextmanager
     def uploading(self) -> Iterator[None]:
@@ -80,16 +88,16 @@ class Snapshots:
         assert snapshot is not None
         return snapshot
 
-    async def upload(self, snapshot: LocalSnapshot, base: SnapshotRef | None) -> SnapshotRef:
-        """`base` is the task's committed snapshot, whose chunks need not be sent again."""
+    async def upload(self, snapshot: LocalSnapshot, previous: SnapshotRef | None) -> SnapshotRef:
+        """`previous` is the task's committed snapshot, whose chunks need not be sent again."""
         origin = snapshot.origin
         with self.local.reading(snapshot), self.uploading(), _timed("upload"):
             await self.share(origin.shape)
             try:
-                known = await self._store.manifest(base.manifest) if base else None
+                known = await self._store.manifest(previous.manifest) if previous else None
             except UnusableSnapshotError:
                 known = None
-            name, manifest = await self._store.upload(origin, snapshot.files, known)
+            name, manifest = await self._store.upload(origin, snapshot.files, known, await self._base(origin))
         return SnapshotRef(
             id=origin.id,
             manifest=name,
@@ -116,11 +124,36 @@ class Snapshots:
     async def share(self, shape: Shape) -> None:
         """Put a shape's artifacts in the store, so that its snapshots can wake anywhere and after any upgrade."""
         for digest in shape.artifacts:
-            async with self.lock(f"share {digest}"):
-                if self._shared.get(digest, 0) < time.monotonic():
-                    with self.uploading():
-                        await self._store.upload_artifact(digest, self._artifacts.archive(digest))
-                    self._shared[digest] = time.monotonic() + _SHARED_FOR_SECONDS
+            await self._share(digest, partial(self._store.upload_artifact, digest, self._artifacts.archive(digest)))
+
+    async def _share(self, digest: str, ensure: Callable[[], Awaitable[None]]) -> None:
+        async with self.lock(f"share {digest}"):
+            self._shared = {each: until for each, until in self._shared.items() if until > time.monotonic()}
+            if digest not in self._shared:
+                with self.uploading():
+                    await ensure()
+                self._shared[digest] = time.monotonic() + _SHARED_FOR_SECONDS
+
+    async def _base(self, origin: Origin) -> Base | None:
+        """What to compress a snapshot against. Having none costs only bytes."""
+        if BASE not in origin.notes:
+            return None
+        name = str(origin.notes[BASE])
+        with suppress(UnusableSnapshotError):
+            await self._share(name, partial(self._ensure_base, name, origin.shape))
+            return await self._store.base(name)
+        return None
+
+    async def _ensure_base(self, name: str, shape: Shape) -> None:
+        if await self._store.has_artifact(name):
+            return
+        golden = self.local.get(golden_id(shape))
+        if golden is None or golden.origin.notes.get(BASE) != name:
+            raise UnusableSnapshotError(f"base {name} is neither in the store nor on this worker")
+        with self.local.reading(golden), self._artifacts.scratch() as scratch:
+            joined = scratch / "base"
+            await asyncio.to_thread(lambda: joined.write_bytes(b"".join(map(Path.read_bytes, golden.files))))
+            await self._store.upload_artifact(name, joined)
 
     @asynccontextmanager
     async def latest(self, state: TaskState) -> AsyncIterator[LocalSnapshot | None]:

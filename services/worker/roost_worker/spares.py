@@ -18,8 +18,6 @@ from roost_worker.sandbox.runsc import Sandbox
 
 logger = logging.getLogger(__name__)
 _TAKEN = Metric("roost_sandboxes_taken", "Sandboxes handed to actors, by whether a spare was ready.", ["spare"])
-_SETTLE_SECONDS = 0.05
-"""A refill lets the response that the last wake was for go first."""
 
 
 class Spares:
@@ -53,7 +51,6 @@ class Spares:
             if sandbox.shape == shape and not sandbox.ended.done():
                 self._ready.remove(sandbox)
                 _TAKEN.labels("hit").inc()
-                sandbox.freeze(False)
                 return sandbox
         _TAKEN.labels("miss").inc()
         if self._making and self._making[0] == shape:
@@ -72,7 +69,6 @@ class Spares:
             except (SandboxError, OSError) as error:
                 logger.warning("could not make a spare sandbox: %s", error)
             await self._changed.wait(None)
-            await asyncio.sleep(_SETTLE_SECONDS)
 
     async def _step(self) -> bool:
         """Drop or make one spare. False if there was nothing to do."""
@@ -92,6 +88,5 @@ class Spares:
         if self._making is None:  # Taken while it was being made. Its taker asks for the next when it is done.
             return False
         self._making = None
-        self._ready.append(spare := making.result())
-        spare.freeze(True)  # Until it is started, gVisor's timers take several percent of a core.
+        self._ready.append(making.result())
         return True

@@ -12,7 +12,7 @@ from roost_cli.operator.backup.archive import Purge, Writer
 from roost_cli.operator.errors import OperatorError
 from roost_platform.background import cancel
 from roost_platform.commits import Commit
-from roost_platform.snapshots.store import patiently
+from roost_platform.snapshots.blobs import patiently
 from roost_platform.streams import Stream
 from roost_platform.tombstones import Tombstone, Tombstones
 

@@ -19,9 +19,9 @@ from roost_platform.bus import Bus
 from roost_platform.feed import scan
 from roost_platform.settings import Settings
 from roost_platform.snapshots import lineage
-from roost_platform.snapshots.blobs import Blobs, Stored
+from roost_platform.snapshots.blobs import Blobs, Stored, patiently
 from roost_platform.snapshots.jetstream import JetStreamBlobs
-from roost_platform.snapshots.store import patiently, s3_blobs
+from roost_platform.snapshots.store import s3_blobs
 from roost_platform.streams import Stream
 
 _FINISH_SECONDS = 3600

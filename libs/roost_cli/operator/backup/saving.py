@@ -17,9 +17,9 @@ from roost_cli.operator.terminal import say, step
 from roost_platform.bus import Bus
 from roost_platform.secrets.sealing import Keyring, SecretSettings
 from roost_platform.secrets.shelf import Shelf
-from roost_platform.snapshots.blobs import Blobs
+from roost_platform.snapshots.blobs import Blobs, patiently
 from roost_platform.snapshots.jetstream import JetStreamBlobs
-from roost_platform.snapshots.store import patiently, s3_blobs
+from roost_platform.snapshots.store import s3_blobs
 from roost_platform.streams import Stream
 
 _CUTS = 100

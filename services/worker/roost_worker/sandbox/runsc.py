@@ -19,26 +19,34 @@ from roost_worker.sandbox import oci
 from roost_worker.sandbox.cgroup import Cgroup
 from roost_worker.sandbox.network import Network
 from roost_worker.sandbox.processes import Child, SandboxError, cpu_seconds, exit_of, reap
+from roost_worker.sandbox.turns import Turns
 
 _TRANSFER_SECONDS = 1800
 _MIN_HEADROOM = 128 * 2**20
 _WANTED_FLAGS = ("net-disconnect-ok", "cpu-num-from-quota")
 _flags: dict[Path, list[str]] = {}
+_turns = Turns()
 
 # Runs in a private mount namespace. It creates the sandbox and then waits, so that a wake need not start a shell.
+# runsc takes 20 ms to start, so the restore starts now too. It stops at opening its log, a pipe that nobody reads yet.
 # The sandbox inherits runsc's descriptors, and the guest could write to those, so they are all /dev/null.
 # runsc mistakes any namespace of a new kernel for the host's unless /proc/sys/net is hidden.
 _LAUNCHER = """
 set -e
 id=$1; shift
+mkfifo cue
+"$@" --log cue restore --detach --image-path snapshot "$id" </dev/null >&2 &
+trap 'kill $! 2>/dev/null' EXIT
 mkfs.ext4 -q -m 0 -N 64 -O ^has_journal,^resize_inode,sparse_super2 -E nodiscard,num_backup_sb=0 disk.img >&2
 mount -o loop,noatime,discard,noinit_itable disk.img disk
 "$@" --log create.log create --pid-file pid "$id" </dev/null >/dev/null 2>&1 || { cat create.log >&2; exit 1; }
 mount -t tmpfs none /proc/sys/net
 exec >&2
 read -r verb
-[ "$verb" = start ] && exec "$@" start "$id"
-exec "$@" restore --detach --image-path snapshot "$id"
+[ "$verb" = start ] && kill $! && exec "$@" start "$id"
+exec 3<>cue
+trap - EXIT
+wait $!
 """
 
 
@@ -68,7 +76,8 @@ class Sandbox:
         """The shape's artifacts must be unpacked."""
         sandbox = cls(parent / f"roost-{secrets.token_hex(8)}", shape, artifacts)
         try:
-            await sandbox._create(artifacts)
+            async with _turns.one():
+                await sandbox._create(artifacts)
         except BaseException:
             await sandbox.destroy()
             raise
@@ -110,6 +119,7 @@ class Sandbox:
         self.ended = exit_of(self._pid)
         # The guest has seen the stated limit by now. Above it there is room to notice, and to spare the files.
         self._cgroup.raise_memory_limit(self.hard_memory_limit)
+        self._cgroup.freeze(True)  # Until it is started, gVisor's timers take several percent of a core.
 
     @property
     def hard_memory_limit(self) -> int:
@@ -128,30 +138,38 @@ class Sandbox:
         """Boot the runner, or go on from a snapshot."""
         if self._launcher is None:
             raise SandboxError("this sandbox has been used")
-        launcher, self._launcher = self._launcher, None
         if snapshot:
             (self.directory / "snapshot").symlink_to(snapshot)
         self._cgroup.limit_cpu(None)  # Loading is the worker's work, not the task's.
-        await launcher.finish("restore\n" if snapshot else "start\n", _TRANSFER_SECONDS)
+        async with _turns.one():
+            self.freeze(False)
+            launcher, self._launcher = self._launcher, None
+            await launcher.finish("restore\n" if snapshot else "start\n", _TRANSFER_SECONDS)
         self._cgroup.limit_cpu(self.shape.limits.millicores)
 
     async def checkpoint(self, into: Path) -> None:
         """Leaves the sandbox paused, also on failure, so that nothing happens after the snapshot."""
         self.busy = True
-        self.freeze(False)
-        try:
-            await self._call("pause")
-        except SandboxError:
-            if json.loads(await self._call("state"))["status"] != "paused":
-                raise
-        self._cgroup.limit_cpu(None)
-        # Without --leave-running, a checkpoint that fails takes the sandbox with it.
-        flags = ("--leave-running", "--compression=none", "--image-path", str(into))
-        await self._call("checkpoint", *flags, timeout=_TRANSFER_SECONDS)
+        if _turns.are_taken:
+            self._cgroup.freeze(True)
+        async with _turns.one():
+            self.freeze(False)
+            try:
+                await self._call("pause")
+            except SandboxError:
+                if not await self._is_paused():
+                    raise
+            self._cgroup.limit_cpu(None)
+            # Without --leave-running, a checkpoint that fails takes the sandbox with it.
+            flags = ("--leave-running", "--compression=none", "--image-path", str(into))
+            await self._call("checkpoint", *flags, timeout=_TRANSFER_SECONDS)
+
+    async def _is_paused(self) -> bool:
+        return bool(json.loads(await self._call("state"))["status"] == "paused")
 
     async def resume(self) -> None:
         self._cgroup.limit_cpu(self.shape.limits.millicores)
-        if json.loads(await self._call("state"))["status"] == "paused":
+        if await self._is_paused():
             await self._call("resume")
         self.busy = False
 
