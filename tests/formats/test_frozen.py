@@ -70,12 +70,23 @@ async def test_a_log_gives_the_same_tasks_and_tokens(service, sample, saved_stat
         assert (await Tokens(log, service.settings).authenticate(token)).name == name
 
 
-async def test_a_snapshot_and_its_artifact_open(service, tmp_path):
+async def stored(service, sample):
     store = await SnapshotStore.open(service)
-    blobs = json.loads((SAMPLES / "snapshot-1.json").read_text())
+    blobs = json.loads((SAMPLES / sample).read_text())
     for name, blob in blobs.items():
         await store.blobs.put(name, base64.b64decode(blob))
-    manifest = await store.manifest(next(name for name in blobs if name.startswith("manifests/")))
+    return store, await store.manifest(next(name for name in blobs if name.startswith("manifests/")))
+
+
+async def test_a_snapshot_that_has_a_base_opens(service, tmp_path):
+    store, manifest = await stored(service, "snapshot-2.json")
+    await store.download(manifest.files, tmp_path)
+    assert (manifest.format, {chunk.base for chunk in manifest.chunks}) == (2, {"b" * 64})
+    assert (tmp_path / "pages.img").read_bytes() == b"own" + bytes(range(256)) * 1024
+
+
+async def test_a_snapshot_and_its_artifact_open(service, tmp_path):
+    store, manifest = await stored(service, "snapshot-1.json")
     await store.download(manifest.files | {"archive": await store.artifact(manifest.origin.shape.image)}, tmp_path)
     assert (tmp_path / "pages.img").read_bytes() == bytes(4 * 2**20) + b"pages"
     assert (tmp_path / "checkpoint.img").read_bytes() == b"kernel state"

@@ -13,6 +13,7 @@ from roost_domain.errors import UnavailableError
 from roost_platform.settings import Settings
 from roost_platform.snapshots.blobs import StoreFullError
 from roost_platform.snapshots.manifest import CHUNK_BYTES
+from roost_platform.snapshots.sealing import UnusableSnapshotError
 from tests.storage.samples import digest, names, origin, remove
 
 NAME = f"chunks/{digest('a')}"
@@ -48,6 +49,27 @@ async def test_an_upload_sends_again_only_what_the_store_has_lost(either_store, 
 
     await store.download({"a": manifest.files["pages"], "b": await store.artifact(digest("image"))}, tmp_path)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes() == data
+
+
+async def test_a_base_spares_what_it_holds_and_is_needed_from_then_on(nats_url, open_store, tmp_path):
+    store, golden, pages = await open_store(nats_url=nats_url), tmp_path / "golden", tmp_path / "pages"
+    golden.write_bytes(os.urandom(CHUNK_BYTES + 2**20))
+    data = os.urandom(4096) + golden.read_bytes()
+    pages.write_bytes(data)
+    await store.upload_artifact(digest("base"), golden)
+    name, based = await store.upload(origin(), [pages], None, await store.base(digest("base")))
+    assert sum(chunk.stored for chunk in based.chunks) < len(data) / 100
+    assert f"artifacts/{digest('base')}" in await store.named_by(name)
+    await (await open_store(nats_url=nats_url)).download({"copy": based.files["pages"]}, tmp_path)
+    assert (tmp_path / "copy").read_bytes() == data
+
+    await remove(store, f"artifacts/{digest('base')}")
+    elsewhere = await open_store(nats_url=nats_url)
+    with pytest.raises(UnusableSnapshotError, match="lacks artifacts/"):
+        await elsewhere.download(based.files, tmp_path)
+    _, alone = await store.upload(origin(), [pages], based)  # It must not reuse chunks that need the base.
+    await elsewhere.download({"again": alone.files["pages"]}, tmp_path)
+    assert (tmp_path / "again").read_bytes() == data
 
 
 async def test_a_big_upload_gives_way_to_a_download_but_not_for_ever(nats_url, open_store, tmp_path, monkeypatch):

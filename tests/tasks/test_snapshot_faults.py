@@ -86,6 +86,22 @@ def test_an_unusable_snapshot_is_explained_and_kept_and_not_retried(stack, atesp
     assert task.count() == 2
 
 
+def test_a_sleeper_whose_base_is_only_in_the_store_wakes_and_keeps_it(stack, atespace):
+    wait_for_golden(stack)
+    task = counter(stack, atespace=atespace)
+
+    async def bases(store, name, manifest):
+        return {chunk.base for chunk in manifest.chunks} - {None}
+
+    assert task.count() == 1
+    task.act("suspend")
+    (base,) = with_manifest(task, bases)
+    forget_local_snapshots(stack)
+    assert task.count() == 2
+    task.act("suspend")
+    assert with_manifest(task, bases) == {base}
+
+
 def test_a_damaged_local_copy_is_replaced_from_the_store(stack, atespace):
     task = counter(stack, atespace=atespace)
     assert task.count() == 1
