@@ -10,7 +10,7 @@ from roost_domain.tasks.spec import Limits
 from roost_platform.artifacts import Artifacts
 from roost_platform.settings import default_cache_dir
 from roost_platform.snapshots.manifest import Shape
-from roost_worker.bundle import ensure_bundle
+from roost_worker.guests.bundle import ensure_bundle
 from roost_worker.sandbox import oci
 from roost_worker.sandbox.cgroup import Cgroup
 from roost_worker.sandbox.network import Network

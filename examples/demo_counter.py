@@ -13,7 +13,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 from examples.harness import Demo, need_root, own_stack, timed
-from roost_worker import leftovers
+from roost_worker.actors import leftovers
 
 MANIFEST = Path(__file__).with_name("counter.yaml")
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from roost_cli.operator.config import Launch
 from roost_cli.operator.layout import PORTS_PER_STACK, Layout
-from roost_worker import leftovers
+from roost_worker.actors import leftovers
 
 
 class Failure(Exception):

@@ -25,7 +25,7 @@ from roost_cli.operator.config import Launch
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.layout import Layout
 from roost_domain.errors import RoostError
-from roost_worker.leftovers import read_mark
+from roost_worker.actors.leftovers import read_mark
 
 from .release import FIXES, HERE, TASK_QUEUE
 from .trace_checks import check_trace

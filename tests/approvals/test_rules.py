@@ -17,9 +17,9 @@ from roost_domain.approvals.resource import render_approval
 from roost_domain.errors import RoostError
 from roost_domain.events import Event
 from roost_domain.tasks.facts import TaskRef
+from roost_worker.guests.notes import Notes
 from roost_worker.metadata import questions
 from roost_worker.metadata.questions import MAX_PER_HOUR, Allowance, TooManyApprovalsError, parse_question
-from roost_worker.notes import Notes
 
 SAMPLES = Path(__file__).with_name("samples")
 START = datetime(2030, 1, 1, tzinfo=UTC)

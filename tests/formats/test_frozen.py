@@ -21,8 +21,8 @@ from roost_platform.repository import Repository
 from roost_platform.settings import Settings
 from roost_platform.snapshots.store import SnapshotStore
 from roost_platform.tasks.output import Output, Position
-from roost_worker import leftovers
-from roost_worker.local_snapshots import LocalSnapshots
+from roost_worker.actors import leftovers
+from roost_worker.snapshots.local import LocalSnapshots
 
 SAMPLES = Path(__file__).parent / "samples"
 LOGS = sorted(SAMPLES.glob("log-*.jsonl"))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from roost_platform.artifacts import Artifacts
-from roost_worker.bundle import ensure_bundle
+from roost_worker.guests.bundle import ensure_bundle
 from tests.runner.client import Client
 from tests.runner.gvisor import Sandbox, installed
 from tests.support.ports import reserved_ports

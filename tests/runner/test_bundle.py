@@ -9,7 +9,7 @@ import pytest
 
 import roost_runner
 from roost_platform.artifacts import Artifacts
-from roost_worker.bundle import ensure_bundle
+from roost_worker.guests.bundle import ensure_bundle
 from tests.runner.client import tar_of
 from tests.runner.gvisor import WALL, installed
 from tests.support.waiting import eventually

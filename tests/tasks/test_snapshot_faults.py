@@ -10,7 +10,7 @@ import pytest
 import roost_runner
 from roost_platform.artifacts import Artifacts
 from roost_platform.settings import default_cache_dir
-from roost_worker.bundle import ensure_bundle
+from roost_worker.guests.bundle import ensure_bundle
 from tests.support.snapshots import with_manifest
 from tests.support.tasks import counter, forget_local_snapshots, shell_task, wait_for_golden
 from tests.support.waiting import eventually

@@ -13,14 +13,14 @@ from roost_platform.secrets import Secrets
 from roost_platform.snapshots.manifest import Shape
 from roost_platform.tasks.output import Output
 from roost_platform.tasks.reach import Reach
+from roost_worker.actors.tenure import Tenure
 from roost_worker.egress.service import Egress
-from roost_worker.goldens import Goldens
+from roost_worker.guests.stay import Attendant, Stay
 from roost_worker.images.service import Images
+from roost_worker.sandbox.spares import Spares
 from roost_worker.settings import WorkerSettings
-from roost_worker.snapshots import Snapshots
-from roost_worker.spares import Spares
-from roost_worker.stay import Attendant, Stay
-from roost_worker.tenure import Tenure
+from roost_worker.snapshots.goldens import Goldens
+from roost_worker.snapshots.service import Snapshots
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from roost_platform.background import cancel
 from roost_platform.bus import refusal_to_json
 from roost_platform.sockets import reset, reset_on_close
 from roost_platform.tasks.tunnel import KEY_PURPOSE, Target, Tunnel, TunnelRequest, accept_tunnel, moved
-from roost_worker import runner
-from roost_worker.actor import Actor
+from roost_worker.actors.actor import Actor
+from roost_worker.actors.slots import Slots
+from roost_worker.guests import runner
 from roost_worker.host import Host
-from roost_worker.slots import Slots
 
 _BEAT_SECONDS = 1
 _READ_BYTES = 256 * 1024

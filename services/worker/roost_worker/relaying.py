@@ -13,9 +13,9 @@ from roost_domain.tasks.spec import RelayAccess
 from roost_platform import tls
 from roost_platform.relay.passes import KEY_PURPOSE, TaskPass
 from roost_platform.tasks.tunnel import METADATA_PORT
+from roost_worker.guests.stay import Attendant, Handler, Stay
 from roost_worker.metadata.server import PREFIX
 from roost_worker.settings import WorkerSettings
-from roost_worker.stay import Attendant, Handler, Stay
 
 if TYPE_CHECKING:
     from roost_platform.relay.forwarding import Forwarder

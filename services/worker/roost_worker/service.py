@@ -29,27 +29,27 @@ from roost_platform.streams import SequenceConflictError
 from roost_platform.tasks import fleet, tunnel
 from roost_platform.tasks.output import Output
 from roost_platform.tasks.reach import Reach
-from roost_worker import leftovers
-from roost_worker.bundle import ensure_bundle
+from roost_worker.actors import leftovers
+from roost_worker.actors.recovery import recover
+from roost_worker.actors.slots import Slots
 from roost_worker.egress.service import Egress
 from roost_worker.egress.wall import Wall
-from roost_worker.goldens import Goldens
+from roost_worker.guests.bundle import ensure_bundle
 from roost_worker.host import Host
 from roost_worker.images.service import Images
 from roost_worker.ingress import Ingress
-from roost_worker.local_snapshots import LocalSnapshots
 from roost_worker.metadata.asking import Asker
 from roost_worker.metadata.children import Parent, TreeSettings
 from roost_worker.models.calls import ModelCalls
 from roost_worker.models.purse import Bookkeeper
 from roost_worker.models.settings import ModelSettings
-from roost_worker.recovery import recover
 from roost_worker.relaying import Relaying
 from roost_worker.sandbox.processes import adopt_orphans
+from roost_worker.sandbox.spares import Spares
 from roost_worker.settings import WorkerSettings
-from roost_worker.slots import Slots
-from roost_worker.snapshots import Snapshots
-from roost_worker.spares import Spares
+from roost_worker.snapshots.goldens import Goldens
+from roost_worker.snapshots.local import LocalSnapshots
+from roost_worker.snapshots.service import Snapshots
 
 logger = logging.getLogger(__name__)
 Service = shell.Service[WorkerSettings]

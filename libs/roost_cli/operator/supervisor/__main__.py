@@ -123,7 +123,7 @@ class Supervisor:
         directory = self._layout.workers / worker_name(index)
         if not any(directory.glob("sandboxes/*")):  # Spares this process the import.
             return 0
-        from roost_worker import leftovers
+        from roost_worker.actors import leftovers
 
         return sum(leftovers.read_mark(sandbox) is not None for sandbox in leftovers.find(directory))
 

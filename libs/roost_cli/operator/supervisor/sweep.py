@@ -6,7 +6,7 @@ This is a process of its own because it waits for sandboxes to be reaped, which 
 import sys
 from pathlib import Path
 
-from roost_worker.leftovers import destroy
+from roost_worker.actors.leftovers import destroy
 
 if __name__ == "__main__":
     for worker_dir in sys.argv[1:]:

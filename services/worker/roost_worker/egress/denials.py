@@ -8,7 +8,7 @@ from roost_domain.tasks.facts import EgressDenied
 from roost_domain.tasks.reports import FencedError, Note
 from roost_domain.token_bucket import TokenBucket
 from roost_platform.background import Background
-from roost_worker.tenure import Tenure
+from roost_worker.actors.tenure import Tenure
 
 _BURST, _EVERY_SECONDS = 10, 30
 _SETTLE_SECONDS = 2

@@ -18,7 +18,7 @@ from roost_domain.errors import InvalidError, RoostError
 from roost_platform.problems import problem
 from roost_worker.egress.dialer import authority
 from roost_worker.egress.outbound import MAX_HEADER_BYTES
-from roost_worker.stay import Stay
+from roost_worker.guests.stay import Stay
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 _HOP_BY_HOP = {"connection", "expect", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding"}

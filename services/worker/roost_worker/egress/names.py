@@ -9,7 +9,7 @@ from roost_domain.egress.addresses import literal
 from roost_domain.egress.book import Book
 from roost_domain.token_bucket import TokenBucket
 from roost_worker.egress.sockets import until_readable
-from roost_worker.stay import Stay
+from roost_worker.guests.stay import Stay
 
 _NOTE = "addresses"
 _QUERIES_PER_SECOND, _BURST = 200, 400

@@ -20,12 +20,12 @@ from roost_domain.config.gateway import HeaderRule
 from roost_domain.egress.policy import Policy, canonical
 from roost_domain.errors import ForbiddenError, InvalidError, UnreachableError
 from roost_domain.token_bucket import TokenBucket
+from roost_worker.actors.tenure import Tenure
 from roost_worker.egress.denials import Denials
 from roost_worker.egress.dialer import Dialer, authority, unreachable
 from roost_worker.egress.lookups import Lookups
 from roost_worker.egress.service import Egress
 from roost_worker.egress.spans import outbound_span
-from roost_worker.tenure import Tenure
 
 logger = logging.getLogger(__name__)
 MAX_HEADER_BYTES = 65536

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from roost_domain.egress.pace import ANSWER_SECONDS, QUIET_SECONDS, Exchange
 from roost_worker.egress.sockets import READ_BYTES
-from roost_worker.stay import Stay
+from roost_worker.guests.stay import Stay
 
 
 class Relay:

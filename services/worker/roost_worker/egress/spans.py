@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from opentelemetry.trace import SpanKind, StatusCode
 
 from roost_platform import telemetry
-from roost_worker.tenure import Tenure
+from roost_worker.actors.tenure import Tenure
 
 
 @contextmanager

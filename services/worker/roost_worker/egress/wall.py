@@ -27,9 +27,9 @@ from roost_worker.egress.names import Names
 from roost_worker.egress.peers import MAIN_PORTS
 from roost_worker.egress.relay import Relay
 from roost_worker.egress.sockets import peek, reset_on_close
+from roost_worker.guests.stay import Attendant, Stay
 from roost_worker.models.calls import ModelCalls
 from roost_worker.sandbox.network import DNS_PORT, EGRESS_PORT, WALL_IP, original_destination
-from roost_worker.stay import Attendant, Stay
 
 MAX_CONNECTIONS = 512
 _CONNECTIONS_PER_SECOND = 500

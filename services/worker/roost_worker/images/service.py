@@ -24,9 +24,9 @@ from roost_platform.images.references import Reference
 from roost_platform.images.rules import ImageSettings
 from roost_platform.settings import read_settings
 from roost_platform.shell import Service
+from roost_worker.actors.tenure import Tenure
 from roost_worker.images import upkeep
 from roost_worker.images.pull import Pull, cache_name
-from roost_worker.tenure import Tenure
 
 T = TypeVar("T")
 _AT_ONCE = 4

@@ -24,8 +24,8 @@ from roost_domain.tasks.state import TaskState
 from roost_platform.background import Nudge, persistently
 from roost_platform.repository import Head, Repository
 from roost_worker.bodies import read_request
+from roost_worker.guests.stay import Attendant, Handler, Stay
 from roost_worker.metadata.questions import ID_PREFIX, MAX_BODY_BYTES, Allowance, approval_id, parse_question
-from roost_worker.stay import Attendant, Handler, Stay
 
 _HANG_UP_SECONDS = 10
 """How long a running guest has to repeat a call that was cut."""

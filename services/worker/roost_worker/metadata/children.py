@@ -27,8 +27,8 @@ from roost_platform.tasks.output import Output
 from roost_platform.tasks.reach import Reach
 from roost_platform.tasks.tunnel import DEFAULT_PORT, Target, Tunnel
 from roost_worker.bodies import read_request
+from roost_worker.guests.stay import Attendant, Handler, Stay
 from roost_worker.metadata.child_calls import relay
-from roost_worker.stay import Attendant, Handler, Stay
 
 _PATH = re.compile(r"(?:/([^/?]+)(?:/(logs|call)([/?].*)?)?)?/?(?:\?.*)?")
 _MAX_BODY = 512 * 1024

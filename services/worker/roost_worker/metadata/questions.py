@@ -13,7 +13,7 @@ from roost_domain.approvals.commands import Question
 from roost_domain.errors import InvalidError, RoostError
 from roost_domain.resources import Document
 from roost_domain.units import parse_seconds
-from roost_worker.notes import Notes
+from roost_worker.guests.notes import Notes
 
 ID_PREFIX = "ask-"
 MAX_OPEN = 16

@@ -14,7 +14,7 @@ from roost_domain.errors import RoostError
 from roost_domain.tasks.status import render
 from roost_domain.units import MAX_DURATION_SECONDS, parse_seconds
 from roost_platform.problems import problem
-from roost_worker.stay import Handler, Stay
+from roost_worker.guests.stay import Handler, Stay
 
 PREFIX = "/metadata/v1alpha1/ax"
 _ROUTE = re.compile(rf"{PREFIX}/([a-z]+)([/?].*|)")

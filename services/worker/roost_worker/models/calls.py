@@ -28,14 +28,14 @@ from roost_domain.spending import providers
 from roost_platform.background import cancel
 from roost_platform.secrets import Secrets
 from roost_platform.tasks.tunnel import METADATA_PORT
-from roost_worker.activity import wait_for_lull
 from roost_worker.bodies import read_request
+from roost_worker.guests.activity import wait_for_lull
+from roost_worker.guests.stay import Attendant, Handler, Stay
 from roost_worker.metadata.server import PREFIX, call_began
 from roost_worker.models.caller import Answer, Caller
 from roost_worker.models.exchange import Exchange
 from roost_worker.models.purse import Bookkeeper, Purse
 from roost_worker.models.settings import ModelSettings
-from roost_worker.stay import Attendant, Handler, Stay
 
 MAX_CALLS = 16
 MAX_BODY_BYTES = 32 * 2**20

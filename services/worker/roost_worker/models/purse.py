@@ -18,8 +18,8 @@ from roost_domain.tasks.reports import FencedError, Note
 from roost_platform.accounts import Accounts, payer_of
 from roost_platform.background import Background, persistently
 from roost_platform.repository import Cause, Key
+from roost_worker.guests.stay import Stay
 from roost_worker.metadata.asking import Asker
-from roost_worker.stay import Stay
 
 
 class BudgetSpentError(RoostError):

@@ -18,7 +18,7 @@ from roost_domain.setup.text import ending
 from roost_platform import frames
 from roost_platform.background import Nudge, cancel
 from roost_platform.tasks.tunnel import Tunnel
-from roost_worker import runner
+from roost_worker.guests import runner
 from roost_worker.sandbox.runsc import Sandbox
 
 _TAIL_BYTES = 64 * 1024

@@ -10,10 +10,10 @@ from roost_domain.setup.conversation import Call, Tool, converse
 from roost_domain.setup.text import beginning, masked
 from roost_domain.tasks.state import TaskState
 from roost_domain.units import parse_seconds
+from roost_worker.guests.stay import Stay
 from roost_worker.models.calls import ModelCalls
 from roost_worker.models.retries import ask_model
 from roost_worker.setup.console import Console
-from roost_worker.stay import Stay
 
 _TIMEOUT = "AX_BOOTSTRAP_TIMEOUT"
 _MAX_TURNS = 50

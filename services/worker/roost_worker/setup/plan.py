@@ -11,9 +11,9 @@ from roost_domain.setup.git import Pin
 from roost_domain.setup.steps import Listing, Progress
 from roost_domain.setup.text import beginning
 from roost_platform.snapshots.manifest import Shape
+from roost_worker.actors.tenure import Tenure
 from roost_worker.egress.outbound import Outbound
 from roost_worker.setup import remotes
-from roost_worker.tenure import Tenure
 
 logger = logging.getLogger(__name__)
 _PLAN_SECONDS = 10

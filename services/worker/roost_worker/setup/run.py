@@ -12,12 +12,12 @@ from roost_domain.setup.text import beginning
 from roost_domain.tasks.facts import SetupWarned, StartProgressed
 from roost_domain.tasks.reports import MAX_SETUP_WARNINGS, FencedError, Note
 from roost_platform.secrets import Secrets
-from roost_worker.configuration import secret_env
+from roost_worker.guests.configuration import secret_env
+from roost_worker.guests.stay import Stay
 from roost_worker.setup import git, remotes
 from roost_worker.setup.console import Console
 from roost_worker.setup.goal import GoalAgent
 from roost_worker.setup.plan import inputs_of
-from roost_worker.stay import Stay
 
 _NOTE = "setup"
 _MAX_FAILURE, _MAX_WARNING = 1500, 500

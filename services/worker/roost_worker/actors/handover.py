@@ -7,9 +7,9 @@ from roost_domain.errors import RoostError
 from roost_domain.tasks import reports
 from roost_domain.tasks.facts import SnapshotRef
 from roost_domain.tasks.reports import FencedError
+from roost_worker.actors.tenure import Tenure
 from roost_worker.host import Host
-from roost_worker.local_snapshots import LocalSnapshot
-from roost_worker.tenure import Tenure
+from roost_worker.snapshots.local import LocalSnapshot
 
 logger = logging.getLogger(__name__)
 

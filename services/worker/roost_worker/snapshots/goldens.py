@@ -17,10 +17,11 @@ from typing import Any
 from roost_domain.errors import RoostError
 from roost_platform.background import Background
 from roost_platform.snapshots.manifest import Origin, Shape
-from roost_worker import cpu, runner
-from roost_worker.local_snapshots import LocalSnapshot, LocalSnapshots
+from roost_worker.guests import runner
 from roost_worker.sandbox.runsc import Sandbox
-from roost_worker.spares import Spares
+from roost_worker.sandbox.spares import Spares
+from roost_worker.snapshots import cpu
+from roost_worker.snapshots.local import LocalSnapshot, LocalSnapshots
 
 logger = logging.getLogger(__name__)
 BASE = "base"

@@ -8,7 +8,7 @@ from roost_domain.tasks.facts import Image
 from roost_domain.tasks.state import TaskState
 from roost_platform.secrets import Secrets
 from roost_platform.tasks.tunnel import DEFAULT_PORT, METADATA_PORT
-from roost_worker.stay import Stay
+from roost_worker.guests.stay import Stay
 
 logger = logging.getLogger(__name__)
 

@@ -13,12 +13,12 @@ from roost_domain.tasks.reports import FencedError
 from roost_domain.tasks.state import TaskState
 from roost_platform.background import persistently
 from roost_platform.repository import Head
-from roost_worker import leftovers
+from roost_worker.actors import leftovers
+from roost_worker.actors.slots import Slots
+from roost_worker.actors.tenure import Tenure
 from roost_worker.host import Host
-from roost_worker.local_snapshots import LocalSnapshot
 from roost_worker.sandbox.runsc import Sandbox, remove
-from roost_worker.slots import Slots
-from roost_worker.tenure import Tenure
+from roost_worker.snapshots.local import LocalSnapshot
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from roost_domain.tasks.facts import SetupFailed
 from roost_domain.tasks.reports import FencedError, Note
 from roost_platform.background import Background
 from roost_platform.secrets import Secrets
+from roost_worker.guests.stay import Stay
 from roost_worker.setup.run import run_setup
-from roost_worker.stay import Stay
 
 logger = logging.getLogger(__name__)
 _DONE = "prepared"

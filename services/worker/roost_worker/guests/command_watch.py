@@ -11,7 +11,7 @@ from roost_platform import frames
 from roost_platform.background import Nudge, cancel, persistently
 from roost_platform.tasks.output import Output, Position
 from roost_platform.tasks.tunnel import Tunnel
-from roost_worker import runner
+from roost_worker.guests import runner
 from roost_worker.sandbox.runsc import Sandbox
 
 logger = logging.getLogger(__name__)

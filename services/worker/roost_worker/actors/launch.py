@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from roost_platform.snapshots.manifest import Origin, Shape
+from roost_worker.actors.tenure import Tenure
 from roost_worker.egress.outbound import Outbound
 from roost_worker.host import Host
-from roost_worker.local_snapshots import LocalSnapshot
 from roost_worker.setup.plan import plan_setup
-from roost_worker.tenure import Tenure
+from roost_worker.snapshots.local import LocalSnapshot
 
 
 @dataclass(frozen=True)

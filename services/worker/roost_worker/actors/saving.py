@@ -10,11 +10,11 @@ from roost_domain.tasks import reports
 from roost_domain.tasks.facts import SnapshotRef
 from roost_domain.tasks.reports import FencedError
 from roost_platform.background import Background, Nudge
+from roost_worker.actors.tenure import Tenure
 from roost_worker.gate import Gate
-from roost_worker.guest import Guest
+from roost_worker.guests.guest import Guest
 from roost_worker.host import Host
-from roost_worker.local_snapshots import LocalSnapshot
-from roost_worker.tenure import Tenure
+from roost_worker.snapshots.local import LocalSnapshot
 
 logger = logging.getLogger(__name__)
 _RETRY_SECONDS = 60

@@ -12,13 +12,13 @@ from roost_domain.units import format_bytes
 from roost_platform.background import Background
 from roost_platform.snapshots.manifest import Origin
 from roost_platform.tasks.tunnel import METADATA_PORT
-from roost_worker import runner
-from roost_worker.command_watch import CommandWatch
-from roost_worker.configuration import configuration, secret_env
+from roost_worker.guests import runner
+from roost_worker.guests.command_watch import CommandWatch
+from roost_worker.guests.configuration import configuration, secret_env
+from roost_worker.guests.preparation import Preparation
+from roost_worker.guests.stay import Stay
 from roost_worker.host import Host
 from roost_worker.metadata.server import Metadata
-from roost_worker.preparation import Preparation
-from roost_worker.stay import Stay
 
 _KILLED, _TERMINATED = 137, 143
 _FASTEST_GROWTH = 2 * 2**30

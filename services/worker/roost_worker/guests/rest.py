@@ -12,10 +12,10 @@ from datetime import UTC, datetime
 from roost_domain.tasks.rest import RestPolicy, has_work, rest_policy
 from roost_platform.background import Nudge
 from roost_platform.tasks.tunnel import DEFAULT_PORT
-from roost_worker import runner
-from roost_worker.activity import Activity
+from roost_worker.actors.tenure import Tenure
+from roost_worker.guests import runner
+from roost_worker.guests.activity import Activity
 from roost_worker.sandbox.runsc import Sandbox
-from roost_worker.tenure import Tenure
 
 _MIN_IDLE_SECONDS = 0.3
 """Long enough to see whether a request left work behind."""

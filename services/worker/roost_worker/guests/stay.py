@@ -10,12 +10,12 @@ from aiohttp import web
 from roost_domain.config.bindings import Bindings
 from roost_domain.tasks.state import TaskState
 from roost_platform.leases import Lease
+from roost_worker.actors.tenure import Tenure
 from roost_worker.egress.outbound import Outbound
 from roost_worker.gate import Gate
-from roost_worker.notes import Notes
-from roost_worker.rest import Rest
+from roost_worker.guests.notes import Notes
+from roost_worker.guests.rest import Rest
 from roost_worker.sandbox.runsc import Sandbox
-from roost_worker.tenure import Tenure
 
 A = TypeVar("A", bound="Attendant")
 Handler = Callable[[web.BaseRequest, str], Awaitable[web.StreamResponse]]

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from roost_platform.tasks.fleet import ActorUsage, Usage
-from roost_worker.actor import Actor
+from roost_worker.actors.actor import Actor
 
 _WINDOW_SECONDS = 0.25
 _IDLE_FROM_SECONDS = 0.5

@@ -19,13 +19,13 @@ from roost_domain.tasks.spec import Resources, TaskSpec
 from roost_domain.tasks.state import TaskState
 from roost_platform.background import Background, persistently
 from roost_platform.tasks.fleet import ClaimAnswer, ClaimRequest, DrainRequest, Usage, UsageRequest
-from roost_worker import cpu
-from roost_worker.actor import Actor
+from roost_worker.actors.actor import Actor
+from roost_worker.actors.tenure import Tenure
+from roost_worker.actors.usage import measure
 from roost_worker.host import Host
-from roost_worker.local_snapshots import LocalSnapshot
 from roost_worker.sandbox.runsc import Sandbox
-from roost_worker.tenure import Tenure
-from roost_worker.usage import measure
+from roost_worker.snapshots import cpu
+from roost_worker.snapshots.local import LocalSnapshot
 
 _SLOTS = Gauge("roost_slots", "This worker's slots.")
 _USED = Gauge("roost_slots_used", "Slots that are assigned to an actor.")

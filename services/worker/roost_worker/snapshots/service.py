@@ -21,11 +21,11 @@ from roost_platform.snapshots.manifest import Origin, Shape
 from roost_platform.snapshots.sealing import UnusableSnapshotError
 from roost_platform.snapshots.store import SnapshotStore
 from roost_platform.telemetry import tracer
-from roost_worker import cpu
-from roost_worker.goldens import BASE, golden_id
-from roost_worker.local_snapshots import LocalSnapshot, LocalSnapshots
 from roost_worker.sandbox.processes import SandboxError
 from roost_worker.sandbox.runsc import Sandbox
+from roost_worker.snapshots import cpu
+from roost_worker.snapshots.goldens import BASE, golden_id
+from roost_worker.snapshots.local import LocalSnapshot, LocalSnapshots
 
 _SECONDS = Histogram("roost_snapshot_seconds", "Time spent on snapshots.", ["step"])
 _SHARED_FOR_SECONDS = 30

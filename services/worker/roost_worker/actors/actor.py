@@ -23,22 +23,22 @@ from roost_platform.images.errors import UnusableImageError
 from roost_platform.snapshots.manifest import Origin
 from roost_platform.snapshots.sealing import UnusableSnapshotError
 from roost_platform.tasks.tunnel import moved
-from roost_worker import leftovers
+from roost_worker.actors import leftovers
+from roost_worker.actors.handover import hand_over
+from roost_worker.actors.launch import plan_launch
+from roost_worker.actors.saving import Asleep, Saver
+from roost_worker.actors.tenure import Tenure
 from roost_worker.egress.outbound import Outbound
 from roost_worker.gate import Gate
-from roost_worker.guest import Guest
-from roost_worker.handover import hand_over
+from roost_worker.guests.guest import Guest
+from roost_worker.guests.notes import Notes
+from roost_worker.guests.rest import Rest
+from roost_worker.guests.stay import Stay
 from roost_worker.host import Host
 from roost_worker.images.service import PullAbandonedError
-from roost_worker.launch import plan_launch
-from roost_worker.local_snapshots import LocalSnapshot
-from roost_worker.notes import Notes
-from roost_worker.rest import Rest
 from roost_worker.sandbox.runsc import Sandbox
-from roost_worker.saving import Asleep, Saver
-from roost_worker.snapshots import LocalSnapshotGoneError
-from roost_worker.stay import Stay
-from roost_worker.tenure import Tenure
+from roost_worker.snapshots.local import LocalSnapshot
+from roost_worker.snapshots.service import LocalSnapshotGoneError
 
 logger = logging.getLogger(__name__)
 _RECHECK_SECONDS = 5

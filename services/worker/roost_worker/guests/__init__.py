@@ -1,0 +1,1 @@
+"""A sandbox that runs a task, and the worker's dealings with the runner inside it."""

@@ -1,0 +1,1 @@
+"""Snapshots on this worker's disk, and their way to the store and back."""
