@@ -38,7 +38,7 @@ def test_a_task_sleeps_in_s3_and_its_old_snapshots_are_collected(s3_url, seaweed
 
     task.delete()
     eventually(lambda: not stored(stack) & second)
-    assert len([name for name in stored(stack) if name.startswith("artifacts/")]) == 3
+    assert len([name for name in stored(stack) if name.startswith("artifacts/")]) in (3, 4)  # With the base.
     metrics = stack.metrics("controller")
     assert metrics["roost_snapshot_collected_bytes_total"] > 0 < metrics["roost_snapshot_stored_bytes"]
     logs = "".join(path.read_text() for path in stack.dir.glob("logs/*"))

@@ -87,15 +87,16 @@ def test_an_unusable_snapshot_is_explained_and_kept_and_not_retried(stack, atesp
 
 
 def test_a_sleeper_whose_base_is_only_in_the_store_wakes_and_keeps_it(stack, atespace):
-    wait_for_golden(stack)
-    task = counter(stack, atespace=atespace)
-
     async def bases(store, name, manifest):
         return {chunk.base for chunk in manifest.chunks} - {None}
 
-    assert task.count() == 1
-    task.act("suspend")
-    (base,) = with_manifest(task, bases)
+    for number in range(10):  # Other tests take the golden snapshot away. Two misses make it again.
+        task = counter(stack, f"counter-{number}", atespace=atespace)
+        assert task.count() == 1
+        task.act("suspend")
+        if found := with_manifest(task, bases):
+            break
+    (base,) = found
     forget_local_snapshots(stack)
     assert task.count() == 2
     task.act("suspend")
