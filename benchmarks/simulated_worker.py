@@ -62,7 +62,11 @@ class SimulatedWorker:
         return fleet.ClaimAnswer(epoch=state.epoch, report=self.report())
 
     async def visit(self, reader, writer):
-        asked = await tunnel.accept_tunnel(tunnel.Tunnel(reader, writer), self._key)
+        try:
+            asked = await tunnel.accept_tunnel(tunnel.Tunnel(reader, writer), self._key)
+        except OSError:  # A spare that the router did not need.
+            writer.close()
+            return
         if asked.task_id not in self._starting:
             writer.write(frames.control({"error": refusal_to_json(tunnel.moved("it sleeps"))}))
             writer.close()

@@ -21,7 +21,7 @@ from roost_platform.repository import RECHECK_SECONDS, Cause, Key, Origin, Repos
 from roost_platform.shell import C, Service
 from roost_platform.tasks.fleet import Fleet, worker_leases
 from roost_platform.tasks.lot import Lot, Placed
-from roost_platform.tasks.tunnel import KEY_PURPOSE, MOVED, Target, Tunnel, TunnelRequest, open_tunnel
+from roost_platform.tasks.tunnel import KEY_PURPOSE, MOVED, Dialer, Target, Tunnel, TunnelRequest
 
 _PARKED = Gauge("roost_parked_requests", "Requests that wait for a slot.")
 _WAKES = Histogram(
@@ -69,8 +69,8 @@ class Reach:
         self.ceilings = ceilings
         self.census = Census(service.log, ceilings)
         self._settings = service.settings
-        self._key = service.settings.derive_key(KEY_PURPOSE)
-        self._tls = tls.for_calling(service.settings)
+        key = service.settings.derive_key(KEY_PURPOSE)
+        self._dialer = Dialer(key, tls.for_calling(service.settings), service.background)
         self._cause = Cause.service(name)
         self._leases = leases
         self._guesses: OrderedDict[Key, _Guess] = OrderedDict()
@@ -179,7 +179,7 @@ class Reach:
         parent = telemetry.traceparent()
         request = TunnelRequest(task_id=task_id, epoch=placed.epoch, target=target, traceparent=parent)
         try:
-            return await open_tunnel(placed.holder.address, self._key, request, self._tls)
+            return await self._dialer.open(placed.holder.address, request)
         except UnavailableError as error:
             if error.code != MOVED:
                 raise

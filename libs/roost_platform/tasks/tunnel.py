@@ -12,12 +12,14 @@ import secrets
 import socket
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from roost_domain.errors import UnavailableError, error_for
 from roost_domain.events import Record
 from roost_platform import frames
+from roost_platform.background import Background
 from roost_platform.sockets import is_hung_up, keep_alive
 from roost_platform.tasks.bridge import bridged
 from roost_platform.tls import PEER_NAME
@@ -28,6 +30,8 @@ METADATA_PORT = 80
 MOVED = "moved"
 """The code of a refusal that means: load the task again, and go where it says."""
 HANDSHAKE_SECONDS = 3
+_SPARE_SECONDS = 1
+"""Well within the time that a worker waits to be asked."""
 _NONCE_BYTES = 16
 _MAC_BYTES = 32
 _MAX_REQUEST = 2**20
@@ -110,12 +114,23 @@ async def serve(
 
 async def open_tunnel(address: str, key: bytes, request: Record, tls: ssl.SSLContext | None = None) -> Tunnel:
     """Waits while the actor starts. Raises the worker's refusal, or OSError if the worker does not answer."""
-    tunnel = None
+    return await _ask(*await _greet(address, tls), key, request)
+
+
+async def _greet(address: str, tls: ssl.SSLContext | None) -> tuple[Tunnel, bytes]:
+    """A connection, and the worker's nonce."""
+    async with asyncio.timeout(HANDSHAKE_SECONDS):
+        tunnel = await _connect(address, tls)
+        try:
+            return tunnel, (await frames.read_frame(tunnel.reader, _NONCE_BYTES))[1]
+        except BaseException:
+            tunnel.close()
+            raise
+
+
+async def _ask(tunnel: Tunnel, nonce: bytes, key: bytes, request: Record) -> Tunnel:
     try:
-        async with asyncio.timeout(HANDSHAKE_SECONDS):
-            tunnel = await _connect(address, tls)
-            _, nonce = await frames.read_frame(tunnel.reader, _NONCE_BYTES)
-        body = request.model_dump_json().encode()
+        body = request.as_bytes()
         tunnel.writer.write(frames.frame(frames.Kind.CONTROL, hmac.digest(key, nonce + body, "sha256") + body))
         answer: dict[str, Any] = {}
         while not answer:  # An empty answer says that the worker is still at it.
@@ -124,10 +139,54 @@ async def open_tunnel(address: str, key: bytes, request: Record, tls: ssl.SSLCon
         if "error" in answer:
             raise error_for(**answer["error"])
     except BaseException:
-        if tunnel:
-            tunnel.close()
+        tunnel.close()
         raise
     return tunnel
+
+
+class Dialer:
+    """Opens tunnels as `open_tunnel` does, but keeps one connection ready to each worker that is called in series.
+
+    Such a spare has asked for nothing, so it belongs to no actor and keeps none awake.
+    """
+
+    def __init__(self, key: bytes, tls: ssl.SSLContext | None, background: Background) -> None:
+        self._key = key
+        self._tls = tls
+        self._background = background
+        self._spares: dict[str, tuple[Tunnel, bytes]] = {}
+        self._recent: set[str] = set()
+        self._preparing: set[str] = set()
+        self._sweep: asyncio.TimerHandle | None = None
+
+    async def open(self, address: str, request: Record) -> Tunnel:
+        spare = self._spares.pop(address, None)
+        if spare and (spare[0].writer.is_closing() or spare[0].reader.at_eof()):
+            spare[0].close()
+            spare = None
+        tunnel = await _ask(*(spare or await _greet(address, self._tls)), self._key, request)
+        if address in self._recent and address not in self._preparing and address not in self._spares:
+            self._preparing.add(address)
+            self._background.spawn(self._prepare(address))  # While the actor works on this request.
+        self._recent.add(address)
+        self._sweep_soon()
+        return tunnel
+
+    def close(self) -> None:
+        for tunnel, _ in self._spares.values():
+            tunnel.close()
+        self._spares, self._recent, self._sweep = {}, set(), None
+
+    async def _prepare(self, address: str) -> None:
+        try:
+            with suppress(OSError):
+                self._spares[address] = await _greet(address, self._tls)
+                self._sweep_soon()
+        finally:
+            self._preparing.remove(address)
+
+    def _sweep_soon(self) -> None:
+        self._sweep = self._sweep or asyncio.get_running_loop().call_later(_SPARE_SECONDS, self.close)
 
 
 async def accept_tunnel(tunnel: Tunnel, key: bytes) -> TunnelRequest:
