@@ -14,9 +14,25 @@ import uvloop
 from benchmarks import figures, usage
 from benchmarks.scale import add_tasks
 from benchmarks.simulated_worker import simulated_worker
+from roost_platform.streams import Stream
 from tests.support.stack import scratch_stack
 
 ACTORS, CLIENTS, ACTIVATIONS, TARGET = 1000, 32, 5000, 500
+APPENDS, COMMITS_EACH = 3000, 4
+
+
+async def bare_appends(bus):
+    """How many a second NATS stores, when it does nothing else. It syncs them one by one."""
+    stream, left = Stream(bus, "bare"), iter(range(APPENDS))
+    await stream.ensure()
+
+    async def lane():
+        for number in left:
+            await stream.append(f"{stream.prefix}.{number % ACTORS}", bytes(1024), {})
+
+    began = time.perf_counter()
+    await asyncio.gather(*(lane() for _ in range(CLIENTS)))
+    return APPENDS / (time.perf_counter() - began)
 
 
 async def measure(stack):
@@ -40,10 +56,12 @@ async def measure(stack):
         await asyncio.gather(*(client() for _ in range(CLIENTS)))
         rate, used = ACTIVATIONS / (time.perf_counter() - began), usage.cpu_seconds(stack) - before
         states = [(await worker.tasks.load(("default", f"task-{number}"))).state for number in range(ACTORS)]
+        appends = await bare_appends(worker.tasks.log.bus)
     assert sum(state.epoch for state in states) == ACTIVATIONS
     figures.heading()
     figures.row(f"an activation, {CLIENTS} at once", latencies)
     print(f"{rate:.0f} a second, sandbox simulated; target {TARGET}  {'met' if rate >= TARGET else 'MISSED'}")
+    print(f"NATS alone stores {appends:.0f} messages a second, which would be {appends / COMMITS_EACH:.0f} activations")
     usage.print_cpu("ms of CPU for each (the benchmark is the worker and the clients)", used, ACTIVATIONS)
 
 

@@ -109,11 +109,13 @@ class Bus:
         except nats.errors.Error as error:
             raise _unanswered(error) from error
 
-    async def announce(self, subject: str, payload: bytes, headers: dict[str, str] | None = None) -> None:
+    async def announce(
+        self, subject: str, payload: bytes, headers: dict[str, str] | None = None, *, urgent: bool = True
+    ) -> None:
         """Tell whoever listens. Nothing may depend on its arrival."""
         if self.nats.is_connected:
             with suppress(nats.errors.Error):
-                await self.nats.publish(subject, payload, headers=headers)
+                await (self.nats.publish if urgent else self.nats.publish_soon)(subject, payload, headers=headers)
 
     @asynccontextmanager
     async def listening(self, subject: str, hear: Callable[[Msg], object]) -> AsyncIterator[None]:

@@ -65,7 +65,8 @@ class Leases:
     async def end_silent(self) -> set[str]:
         """End every lease that has run out, and return the sessions that are left. Call it about once a second."""
         started = _now()
-        await self._stream.last_sequence()  # A replica answers the next call even while no renewal can be stored.
+        if self._stream.bus.replicas > 1:  # A replica answers the next call even while no renewal can be stored.
+            await self._stream.last_sequence()
         messages = await self._stream.last_of_each(f"{self._prefix}.*")
         # After a gap in which NATS may have been away, owners get their full time again.
         seen = self._seen if _now() - self._looked < 3 else {}

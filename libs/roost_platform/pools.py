@@ -33,10 +33,7 @@ class AllPools:
         async with self._reading:
             while messages := await self._log.read(self.subjects, self._sequence):
                 for message in messages:
-                    state = self._pools.get(message.subject)
-                    for event in Commit.model_validate_json(message.data).events:
-                        state = POOL.apply(state, event)
-                    if state:
+                    if state := Commit.model_validate_json(message.data).fold(POOL, self._pools.get(message.subject)):
                         self._pools[message.subject] = state
                     else:
                         self._pools.pop(message.subject, None)

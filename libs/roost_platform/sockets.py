@@ -24,12 +24,14 @@ def is_hung_up(sock: socket.socket, how: int = select.POLLHUP) -> bool:
     return bool(poll.poll(0))
 
 
-def reset_on_close(writer: asyncio.StreamWriter) -> None:
-    with suppress(OSError, RuntimeError, ValueError, AttributeError):  # It has closed already.
-        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGERING)
+def reset_on_close(sock: socket.socket | None) -> None:
+    """So that the other end cannot take a cut for the end of the data."""
+    if sock is not None:
+        with suppress(OSError, ValueError):  # It has closed already.
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGERING)
 
 
 def reset(writer: asyncio.StreamWriter) -> None:
-    """End a connection in a way that cannot be taken for the end of its data."""
-    reset_on_close(writer)
+    with suppress(RuntimeError, AttributeError):  # A transport that has closed has no socket to give.
+        reset_on_close(writer.get_extra_info("socket"))
     writer.transport.abort()

@@ -16,6 +16,7 @@ _LINE = r"([-\w]+): ([!-~][ -~]*(?<! ))\r\n"
 _PLAIN_LINE = re.compile(_LINE, re.ASCII)
 _PLAIN_HEADERS = re.compile(rf"NATS/1\.0\r\n(?:{_LINE})+\r\n", re.ASCII)
 """Any others are left to nats-py."""
+_SOON_SECONDS = 0.005
 
 
 class QuickClient(Client):
@@ -24,6 +25,8 @@ class QuickClient(Client):
         self._listeners: dict[int, Callable[[Msg], object]] = {}
         self._asked: dict[str, asyncio.Future[Msg]] = {}
         self._answers_at = ""
+        self._is_unhurried = False
+        self._later: asyncio.TimerHandle | None = None
 
     async def listen(self, subject: str, hear: Callable[[Msg], object]) -> Subscription:
         """`hear` is called as each message is read, with no queue and no task between."""
@@ -58,6 +61,25 @@ class QuickClient(Client):
         if reply.headers and reply.headers.get("Status") == "503":
             raise nats.errors.NoRespondersError
         return reply
+
+    async def publish_soon(self, subject: str, payload: bytes, headers: dict[str, str] | None) -> None:
+        """It leaves with the next write, or in a few ms. A write that wakes the server costs more than its bytes."""
+        self._is_unhurried = True
+        try:
+            await self.publish(subject, payload, headers=headers)
+        finally:
+            self._is_unhurried = False
+
+    async def _flush_pending(self, force_flush: bool = False) -> Any:
+        if force_flush or not self._is_unhurried:
+            return await super()._flush_pending(force_flush)
+        self._later = self._later or asyncio.get_running_loop().call_later(_SOON_SECONDS, self._flush_later)
+        return None
+
+    def _flush_later(self) -> None:
+        self._later = None
+        if self._pending and self.is_connected and self._flush_queue is not None and self._flush_queue.empty():
+            self._flush_queue.put_nowait(asyncio.get_running_loop().create_future())
 
     def _answered(self, reply: Msg) -> None:
         if (answer := self._asked.get(reply.subject)) and not answer.done():

@@ -8,8 +8,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from roost_controller.approvals.commits import follow
 from roost_controller.approvals.webhook import Webhook, WebhookSettings
+from roost_controller.consumers import follow_approvals
 from roost_domain.approvals import APPROVAL, AskerRef
 from roost_domain.approvals.commands import Ask, Question
 from roost_domain.tasks.facts import TaskRef
@@ -75,7 +75,7 @@ async def test_a_delivery_that_hangs_or_keeps_failing_holds_up_no_other_and_is_g
         approval_webhook_retry_seconds=2.9,
     )
     for _ in range(2):
-        replicas.spawn(follow(log, "webhook", (await Webhook.open(settings, log, exits)).on_commit))
+        replicas.spawn(follow_approvals(log, "webhook", (await Webhook.open(settings, log, exits)).on_commit))
     exits.push_async_callback(replicas.close)
     exits.callback(release.set)
     for id in ("hangs", "fails", "works"):

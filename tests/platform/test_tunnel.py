@@ -7,8 +7,9 @@ import pytest
 
 from roost_domain.errors import RoostError, UnavailableError
 from roost_platform import frames
+from roost_platform.background import Background
 from roost_platform.bus import refusal_to_json
-from roost_platform.tasks.tunnel import Target, Tunnel, TunnelRequest, accept_tunnel, listen, open_tunnel
+from roost_platform.tasks.tunnel import Dialer, Target, Tunnel, TunnelRequest, accept_tunnel, listen, open_tunnel
 
 pytestmark = pytest.mark.timeout(60)
 KEY = b"k" * 32
@@ -18,14 +19,18 @@ REQUEST = TunnelRequest(task_id="id", epoch=3, target=Target(port=8080))
 class Worker:
     def __init__(self):
         self.accepted = []
+        self.connections = asyncio.Queue()
 
     async def __call__(self, reader, writer):
+        self.connections.put_nowait(writer)
         try:
             self.accepted.append(await accept_tunnel(Tunnel(reader, writer), KEY))
             writer.write(frames.control({}) + frames.control({"ok": True}) + b"first")
             writer.write((await reader.read(100)).upper())
         except RoostError as error:
             writer.write(frames.control({"error": refusal_to_json(error)}))
+        except ConnectionError:
+            pass  # A spare that was not needed.
         writer.close()
 
 
@@ -45,6 +50,24 @@ async def test_after_the_handshake_bytes_pass_untouched(worker):
     tunnel.writer.write(b"second")
     assert (await tunnel.reader.read(), worker.accepted) == (b"firstSECOND", [REQUEST])
     tunnel.close()
+
+
+async def test_calls_in_series_find_a_spare_that_asks_for_nothing_and_does_not_stay(worker):
+    dialer = Dialer(KEY, None, Background())
+
+    async def call():
+        tunnel = await dialer.open(worker.address, REQUEST)
+        tunnel.writer.write(b"second")
+        assert await tunnel.reader.read() == b"firstSECOND"
+        tunnel.close()
+        await worker.connections.get()
+
+    for _ in range(5):
+        await call()
+    spare = await worker.connections.get()
+    assert worker.accepted == [REQUEST] * 5
+    await spare.wait_closed()
+    await call()
 
 
 async def test_a_wrong_key_is_refused_by_name(worker):

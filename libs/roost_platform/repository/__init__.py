@@ -211,7 +211,7 @@ class Repository(Generic[S]):
                 span.set_status(StatusCode.ERROR, summary(event))
             span.end()
         parent = {"traceparent": telemetry.traceparent(span)}
-        await self.log.bus.announce(f"roost.session.{event.session_id}", event.as_bytes(), parent)
+        await self.log.bus.announce(f"roost.session.{event.session_id}", event.as_bytes(), parent, urgent=False)
 
 
 @lru_cache(maxsize=1024)

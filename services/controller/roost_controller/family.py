@@ -1,11 +1,10 @@
 """Task trees: a parent hears when a child has ended, and takes its children along when it goes."""
 
+from roost_controller.acting import CONTROLLER
 from roost_domain.tasks import commands
 from roost_domain.tasks.family import DeleteDescendant, RemoveChild, descends_from, parent_told
 from roost_domain.tasks.state import TaskState
-from roost_platform.repository import Cause, Repository
-
-_CAUSE = Cause.service("controller")
+from roost_platform.repository import Repository
 
 
 class Family:
@@ -21,21 +20,23 @@ class Family:
         parent_key = state.atespace, state.parent.name
         parent = (await self._tasks.load(parent_key)).state
         if parent is None or parent.id != state.parent.id:  # It was created just as its parent went.
-            await self._tasks.execute(state.key, commands.delete, _CAUSE)
+            await self._tasks.execute(state.key, commands.delete, CONTROLLER)
             return False
         if state.ended and not state.parent_told:
             ending = (await self._tasks.load(state.key)).origin
-            await self._tasks.execute(parent_key, commands.Wake(parent.id, child=state.name), _CAUSE.after(ending))
-            await self._tasks.execute(state.key, parent_told, _CAUSE)
+            await self._tasks.execute(parent_key, commands.Wake(parent.id, child=state.name), CONTROLLER.after(ending))
+            await self._tasks.execute(state.key, parent_told, CONTROLLER)
         return True
 
     async def _let_go(self, state: TaskState) -> bool:
         remain = False
-        deletion = _CAUSE.after((await self._tasks.load(state.key)).origin) if state.children else _CAUSE
+        deletion = CONTROLLER.after((await self._tasks.load(state.key)).origin) if state.children else CONTROLLER
         for name in state.children:
             child = (await self._tasks.execute((state.atespace, name), DeleteDescendant(state), deletion)).head.state
             remain |= child is not None and descends_from(child, state)
         if not remain:
             for ancestor in filter(None, {state.parent, state.root}):
-                await self._tasks.execute((state.atespace, ancestor.name), RemoveChild(ancestor.id, state.name), _CAUSE)
+                await self._tasks.execute(
+                    (state.atespace, ancestor.name), RemoveChild(ancestor.id, state.name), CONTROLLER
+                )
         return not remain

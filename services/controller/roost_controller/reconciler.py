@@ -7,6 +7,7 @@ import asyncio
 import logging
 from datetime import UTC, datetime
 
+from roost_controller.acting import CONTROLLER, try_each
 from roost_controller.family import Family
 from roost_domain.errors import UnavailableError
 from roost_domain.events import Command
@@ -17,7 +18,7 @@ from roost_platform.background import Background, cancel
 from roost_platform.bus import Bus
 from roost_platform.catalog import Catalog
 from roost_platform.leases import Leases
-from roost_platform.repository import Cause, Key, Repository
+from roost_platform.repository import Key, Repository
 from roost_platform.tasks.fleet import DELETIONS
 from roost_platform.tasks.lot import Lot
 from roost_platform.tasks.output import Output
@@ -25,7 +26,6 @@ from roost_platform.tasks.output import Output
 logger = logging.getLogger(__name__)
 MAX_PLACING = 1024
 """Tasks beyond these wait in the read model, oldest first."""
-_CAUSE = Cause.service("controller")
 _EXPLAIN_AFTER_SECONDS = 0.5
 _EXPLAIN_EVERY_SECONDS = 10
 
@@ -54,6 +54,12 @@ class Reconciler:
 
     def is_placing(self, key: Key) -> bool:
         return key in self._placing
+
+    async def on_commits(self, is_settled: dict[Key, bool]) -> bool:
+        """Whether any task needed a look. Most commits are marked as settled by their writer, and cost no load."""
+        keys = [key for key, settled in is_settled.items() if not settled or self.is_placing(key)]
+        await try_each("reconcile", self.reconcile, keys)
+        return bool(keys)
 
     async def reconcile(self, key: Key, *, check_holder: bool = False) -> None:
         head = await self._tasks.load(key)
@@ -93,7 +99,7 @@ class Reconciler:
             placing.add_done_callback(lambda _: self._placing.pop(state.key))
 
     async def _execute(self, key: Key, command: Command[TaskState]) -> TaskState | None:
-        return (await self._tasks.execute(key, command, _CAUSE)).head.state
+        return (await self._tasks.execute(key, command, CONTROLLER)).head.state
 
     async def _place(self, state: TaskState) -> None:
         """Wait in the lot, and say why if that takes a while."""

@@ -4,11 +4,12 @@ from functools import partial
 
 from roost_controller.approvals import start_tending_approvals
 from roost_controller.collector import start_collecting
+from roost_controller.consumers import follow_tasks
 from roost_controller.family import Family
 from roost_controller.reconciler import MAX_PLACING, Reconciler
 from roost_controller.retention import RetentionSettings, start_retention
 from roost_controller.scaling import Scaling, ScalingSettings
-from roost_controller.triggers import Sweep, follow_commits
+from roost_controller.sweep import Sweep
 from roost_domain.tasks.evolve import TASK
 from roost_platform import shell
 from roost_platform.catalog import Catalog
@@ -44,6 +45,6 @@ async def _start(service: shell.Service[ControllerSettings]) -> None:
     await start_collecting(service, pool)
     start_retention(service, pool, service.settings)
     service.exits.push_async_callback(background.close)
-    background.every(0.2, partial(follow_commits, service.log, reconciler))
+    background.every(0.2, partial(follow_tasks, service.log, reconciler.on_commits))
     background.every(1, sweep.watch_leases)
     background.every(1, sweep.run)

@@ -4,8 +4,9 @@ The token is checked first, so that nobody learns whether a task exists without 
 """
 
 import re
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
+from typing import Self
 
 from roost_domain.errors import ForbiddenError, InvalidError, NotFoundError, RoostError, UnauthenticatedError
 from roost_domain.resources import check_name
@@ -17,7 +18,11 @@ from roost_platform.tasks.tunnel import DEFAULT_PORT, METADATA_PORT, Target
 TOKEN_HEADER = "roost-token"
 ACTOR_HEADER = "ate-target-actor"
 PORT_HEADER = "ate-target-port"
+_FORWARDING = (b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"traceparent")
+ROUTERS_OWN = frozenset((*(name.encode() for name in (TOKEN_HEADER, ACTOR_HEADER, PORT_HEADER)), *_FORWARDING))
+"""A task never gets these headers as the client sent them."""
 
+_DEFAULT_TARGET = Target(port=DEFAULT_PORT)
 _PORT = re.compile("[0-9]{1,5}")
 # No escapes and no dot segments, so that the path means here what it means to the server behind.
 _METADATA_PATH = re.compile(r"/healthz|/readyz|/metadata(/[-\w][-\w.]*)*/?", re.ASCII)
@@ -39,6 +44,11 @@ class Call:
     path: str
     """Without the query."""
 
+    @classmethod
+    def of(cls, header: Callable[[bytes], str], method: str, target: str) -> Self:
+        token, actor, port = (header(name.encode()) for name in (TOKEN_HEADER, ACTOR_HEADER, PORT_HEADER))
+        return cls(token, actor, port, method, target.partition("?")[0])
+
 
 @dataclass(frozen=True, slots=True)
 class Route:
@@ -54,6 +64,8 @@ async def admit(tokens: Tokens, listeners: Listeners, call: Call, rates: Rates) 
     key = actor_key(call.actor)
     grant.require("write", key[0])
     rates.count(key[:1])
+    if not call.port:
+        return Route(key, _DEFAULT_TARGET, grant.name)
     is_usual = _port(call) in (DEFAULT_PORT, METADATA_PORT)
     return Route(key, Target(port=allowed_port(call, () if is_usual else await listeners.of(key))), grant.name)
 

@@ -2,26 +2,51 @@
 
 import asyncio
 import ssl
-from collections.abc import Awaitable, Callable
-from typing import Self
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from roost_domain.errors import TimedOutError, UnavailableError
+from roost_platform.background import Background
 from roost_platform.sockets import keep_alive
 from roost_platform.tasks.tunnel import Tunnel
 from roost_router.access import Call
+from roost_router.settings import RouterSettings
 
 OpenTunnel = Callable[[Call], Awaitable[Tunnel]]
 STOP_SECONDS = 2
 MAX_TURNED_AWAY = 256
 
 
-class Listening:
+class Served(Protocol):
+    def stop(self) -> None:
+        """Take no more requests."""
+
+
+C = TypeVar("C", bound=Served)
+
+
+class Listening(Generic[C]):
+    """A listening socket, and the limit on its connections."""
+
+    def __init__(self, settings: RouterSettings, open_tunnel: OpenTunnel) -> None:
+        self._settings = settings
+        self._open_tunnel = open_tunnel
+        self._connections: dict[asyncio.Task[None], C] = {}
+        self._background = Background()
+        self._turned_away = Background()
+
     async def start(self) -> None:
         raise NotImplementedError
 
     async def stop(self) -> None:
         """Take nothing new, give what is open `STOP_SECONDS`, and end the rest."""
-        raise NotImplementedError
+        self._server.close()
+        for connection in self._connections.values():
+            connection.stop()
+        await self._wait_for_connections(STOP_SECONDS)
+        await self._say_last_words()
+        await self._background.close()
+        await self._turned_away.close()
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -33,6 +58,28 @@ class Listening:
     @property
     def port(self) -> int:
         return int(self._server.sockets[0].getsockname()[1])
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self._connections) >= self._settings.max_connections
+
+    def _keep(self, connection: C, serving: Coroutine[Any, Any, None]) -> None:
+        task = self._background.spawn(serving)
+        self._connections[task] = connection
+        task.add_done_callback(self._connections.pop)
+
+    def _turn_away(self, writer: asyncio.StreamWriter, refuse: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        if len(self._turned_away) < MAX_TURNED_AWAY:
+            self._turned_away.spawn(refuse())
+        else:
+            writer.transport.abort()
+
+    async def _wait_for_connections(self, seconds: float) -> None:
+        if self._connections:
+            await asyncio.wait(self._connections, timeout=seconds)
+
+    async def _say_last_words(self) -> None:
+        """To the connections that are about to be ended."""
 
     async def _bind(
         self, protocol: Callable[[], asyncio.Protocol], host: str, port: int, tls: ssl.SSLContext | None

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 from opentelemetry.trace import SpanKind, StatusCode
 from prometheus_client import Counter, Gauge, Histogram
@@ -55,7 +56,12 @@ def count_dropped() -> None:
 
 
 def count(status: int, error: str) -> None:
-    _REQUESTS.labels(f"{status // 100}xx" if status else "none", error).inc()
+    _requests(status // 100, error).inc()
+
+
+@cache
+def _requests(hundreds: int, error: str) -> Counter:
+    return _REQUESTS.labels(f"{hundreds}xx" if hundreds else "none", error)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from roost_worker.host import Host
 
 _BEAT_SECONDS = 1
 _READ_BYTES = 256 * 1024
+_AGREED = frames.control({"ok": True})
 
 
 def _authorise(state: TaskState, operation: str | None) -> None:
@@ -63,10 +64,11 @@ class _Visit:
         self._request = request
         self._guest: Tunnel | None = None
         self._begun = self._agreed = False
+        self._is_remote = not host.holder.address.startswith("@")
 
     async def run(self) -> None:
         # The caller sends nothing until it has its answer, so from the start this also notices it leaving.
-        inward, outward = asyncio.create_task(self._inward()), asyncio.create_task(self._outward())
+        outward, inward = asyncio.create_task(self._outward()), asyncio.create_task(self._inward())
         try:
             while not (await asyncio.wait((inward, outward), timeout=_BEAT_SECONDS, return_when="FIRST_COMPLETED"))[0]:
                 if self._caller.was_cut():  # Its input has backed up, so no read will tell.
@@ -111,8 +113,10 @@ class _Visit:
                 if guest is None:
                     continue
                 self._agreed = True
-                self._caller.writer.write(frames.control({"ok": True}))
-                reset_on_close(self._caller.writer)  # Over TCP, that is how a cut shows, even if this process dies.
+                self._caller.writer.write(_AGREED)
+                if self._is_remote and not self._caller.writer.is_closing():
+                    # Over TCP, that is how a cut shows, even if this process dies.
+                    reset_on_close(self._caller.writer.get_extra_info("socket"))
                 with suppress(OSError):
                     while data := await guest.reader.read(_READ_BYTES):
                         await self._pass(data, self._caller)

@@ -12,12 +12,12 @@ import asyncpg
 from prometheus_client import Counter
 from pydantic import Field, field_validator
 
+from roost_controller.acting import CONTROLLER
 from roost_controller.retention.candidates import candidates
 from roost_controller.retention.cutting import Cutting
 from roost_domain.errors import UnavailableError
 from roost_platform.commits import kind_of
 from roost_platform.reads import Reads
-from roost_platform.repository import Cause
 from roost_platform.settings import Settings
 from roost_platform.shell import Service
 from roost_platform.streams import Stream
@@ -26,7 +26,6 @@ from roost_platform.tombstones import Tombstones
 logger = logging.getLogger(__name__)
 _PURGED = Counter("roost_retention_purged", "Subjects of the log that this process purged or shortened.", ["kind"])
 _PASSES = Counter("roost_retention_passes", "Passes of retention.", ["result"])
-_PRINCIPAL = Cause.service("controller").principal
 _FOR_EVER_DAYS = 36_500
 _PASSES_PER_PERIOD = 10
 _SHORTEST_REST, _LONGEST_REST = 0.5, 600
@@ -87,7 +86,7 @@ class Retention:
                 ):
                     break
             if cuts := cutting.cuts:
-                if (appended := await self._tombstones.append(last, cuts, _PRINCIPAL)) is None:
+                if (appended := await self._tombstones.append(last, cuts, CONTROLLER.principal)) is None:
                     return
                 await self._tombstones.carry_out(last := appended)
                 for subject in cutting.in_log:

@@ -168,4 +168,4 @@ async def _abandon(*tasks: asyncio.Task[object]) -> None:
     """Cancel tasks whose failures no longer matter."""
     for task in tasks:
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
-    await cancel(*(task for task in tasks if not task.done()))
+    await cancel(*tasks)

@@ -1,4 +1,4 @@
-"""The listening socket, the limits on connections and calls, and an orderly stop."""
+"""The gRPC port, and the limit on calls."""
 
 import asyncio
 from typing import NoReturn
@@ -6,25 +6,20 @@ from typing import NoReturn
 from prometheus_client import Gauge
 
 from roost_platform import tls
-from roost_platform.background import Background
 from roost_platform.tasks.tunnel import Tunnel
 from roost_router.access import Call
 from roost_router.grpc.connection import Connection
-from roost_router.listening import MAX_TURNED_AWAY, STOP_SECONDS, Listening, OpenTunnel, too_many
+from roost_router.listening import Listening, OpenTunnel, too_many
 from roost_router.settings import RouterSettings
 
 _CONNECTIONS = Gauge("roost_router_grpc_connections", "Open connections from gRPC clients.")
 _LAST_WORDS_SECONDS = 0.5
 
 
-class GrpcListener(Listening):
+class GrpcListener(Listening[Connection]):
     def __init__(self, settings: RouterSettings, open_tunnel: OpenTunnel) -> None:
-        self._settings = settings
-        self._open_tunnel = open_tunnel
-        self._connections: dict[asyncio.Task[None], Connection] = {}
+        super().__init__(settings, open_tunnel)
         self._calls: set[asyncio.Task[object]] = set()
-        self._background = Background()
-        self._turned_away = Background()
 
     async def start(self) -> None:
         await self._bind(
@@ -35,30 +30,18 @@ class GrpcListener(Listening):
         )
         _CONNECTIONS.set_function(lambda: len(self._connections))
 
-    async def stop(self) -> None:
-        self._server.close()
-        for connection in self._connections.values():
-            connection.stop()
-        await self._wait_for_connections(STOP_SECONDS)
+    async def _say_last_words(self) -> None:
         await asyncio.gather(*(connection.end_calls() for connection in self._connections.values()))
         await self._wait_for_connections(_LAST_WORDS_SECONDS)
-        await self._background.close()
-        await self._turned_away.close()
-
-    async def _wait_for_connections(self, seconds: float) -> None:
-        if self._connections:
-            await asyncio.wait(self._connections, timeout=seconds)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._connections) < self._settings.max_connections:
-            connection = Connection(reader, writer, self._settings, self._open_if_room)
-            task = self._background.spawn(connection.serve())
-            self._connections[task] = connection
-            task.add_done_callback(self._connections.pop)
-        elif len(self._turned_away) < MAX_TURNED_AWAY:
-            self._turned_away.spawn(Connection(reader, writer, self._settings, self._refuse, one_call=True).serve())
+        if self._is_full:
+            self._turn_away(
+                writer, lambda: Connection(reader, writer, self._settings, self._refuse, one_call=True).serve()
+            )
         else:
-            writer.transport.abort()
+            connection = Connection(reader, writer, self._settings, self._open_if_room)
+            self._keep(connection, connection.serve())
 
     async def _open_if_room(self, call: Call) -> Tunnel:
         """A call costs what an HTTP connection does. It counts until the asyncio task that relays it ends."""

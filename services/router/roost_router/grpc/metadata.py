@@ -11,13 +11,11 @@ from urllib.parse import quote
 
 from roost_domain.errors import InvalidError, RoostError, UnreachableError
 from roost_platform.problems import retry_after
-from roost_router.access import ACTOR_HEADER, PORT_HEADER, TOKEN_HEADER, Call, HeadTooLargeError
+from roost_router.access import ROUTERS_OWN, Call, HeadTooLargeError
 
 Fields = list[tuple[bytes, bytes]]
 _ERROR, _TIMEOUT, _STATUS = b"roost-error", b"grpc-timeout", b"grpc-status"
-_TOKEN, _ACTOR, _PORT = (name.encode() for name in (TOKEN_HEADER, ACTOR_HEADER, PORT_HEADER))
-_FORWARDING = (b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"traceparent")
-_NOT_FOR_TASKS = frozenset((_TOKEN, _ACTOR, _PORT, _TIMEOUT, b"proxy-authorization", *_FORWARDING))
+_NOT_FOR_TASKS = ROUTERS_OWN | {_TIMEOUT, b"proxy-authorization"}
 # A stated length would stop the router from ending a broken response with a status.
 _NOT_FOR_CLIENTS = frozenset((_ERROR, b"content-length"))
 _NANOSECONDS = {b"n": 1, b"u": 10**3, b"m": 10**6, b"S": 10**9, b"M": 60 * 10**9, b"H": 3600 * 10**9}
@@ -94,13 +92,7 @@ class RequestHead:
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
         self.traceparent = self._text(b"traceparent")
-        self.call = Call(
-            token=self._text(_TOKEN),
-            actor=self._text(_ACTOR),
-            port=self._text(_PORT),
-            method=self._text(b":method"),
-            path=self._text(b":path").partition("?")[0],
-        )
+        self.call = Call.of(self._text, self._text(b":method"), self._text(b":path"))
 
     def check(self, max_size: int) -> None:
         if size(self._fields) > max_size:

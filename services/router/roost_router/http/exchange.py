@@ -9,6 +9,7 @@ import asyncio
 import logging
 import socket
 from contextlib import suppress
+from functools import cached_property
 from http import HTTPStatus
 
 import h11
@@ -16,6 +17,7 @@ import h11
 from roost_domain.errors import RoostError
 from roost_platform import telemetry
 from roost_platform.background import cancel
+from roost_platform.tasks.tunnel import Tunnel
 from roost_router.http import heads
 from roost_router.http.peers import ClientPeer, Peer, TaskPeer
 from roost_router.listening import OpenTunnel, end_sending, response_timeout, stopping
@@ -45,11 +47,15 @@ class Exchange:
     async def run(self, open_tunnel: OpenTunnel) -> None:
         try:
             self._head.check()
-            if not self._head.has_body:
-                self._client.parsed()  # The end of the request.
-            tunnel = await open_tunnel(self._head.call)
+            # As soon as this task waits for the worker, so that the two work at once.
+            preparing = asyncio.get_running_loop().call_soon(self._prepare_early)
             try:
-                await self._relay(TaskPeer(tunnel, self._settings.max_head_bytes))
+                tunnel = await open_tunnel(self._head.call)
+            finally:
+                preparing.cancel()
+                self._take_end()
+            try:
+                await self._relay(tunnel)
             finally:
                 tunnel.close()
         except RoostError as error:
@@ -76,8 +82,25 @@ class Exchange:
         last = self.last or self._client.http.their_state in (h11.SEND_BODY, h11.ERROR)
         self._client.send(*heads.refusal(error, last=last, with_body=self._head.call.method != "HEAD"))
 
-    async def _relay(self, task: TaskPeer) -> None:
-        request = task.encode([self._head.for_task(self._client.ip, self._settings.scheme, telemetry.traceparent())])
+    def _take_end(self) -> None:
+        if not self._head.has_body and self._client.is_uploading:
+            self._client.parsed()
+
+    @cached_property
+    def _opening(self) -> tuple[h11.Connection, bytes]:
+        """The task's side of HTTP, and the request's head; with its end, if it has no body."""
+        http = h11.Connection(h11.CLIENT, self._settings.max_head_bytes - 1)
+        head = http.send(self._head.for_task(self._client.ip, self._settings.scheme, telemetry.traceparent()))
+        return http, head if self._head.has_body else head + http.send(h11.EndOfMessage())
+
+    def _prepare_early(self) -> None:
+        with suppress(h11.ProtocolError):  # `_relay` will meet it again.
+            self._take_end()
+            _ = self._opening
+
+    async def _relay(self, tunnel: Tunnel) -> None:
+        http, request = self._opening
+        task = TaskPeer(http, tunnel, self._settings.max_head_bytes)
         helpers: list[asyncio.Task[None]] = []
         if task.tunnel.writer.is_closing():
             pass  # What it said before it closed is still to be read.
@@ -86,7 +109,7 @@ class Exchange:
             if self._client.http.they_are_waiting_for_100_continue:
                 helpers.append(asyncio.create_task(self._continue_unasked()))
         else:
-            task.tunnel.writer.write(request + task.encode([h11.EndOfMessage()]))
+            task.tunnel.writer.write(request)
         limit = self._settings.response_timeout_seconds
         try:
             async with asyncio.timeout(limit) as timeout:

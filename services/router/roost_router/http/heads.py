@@ -10,13 +10,12 @@ import h11
 
 from roost_domain.errors import InvalidError, RoostError
 from roost_platform.problems import problem
-from roost_router.access import ACTOR_HEADER, PORT_HEADER, TOKEN_HEADER, Call
+from roost_router.access import ROUTERS_OWN, Call
 
 Fields = list[tuple[bytes, bytes]]
 CLOSE = (b"Connection", b"close")
 _UPGRADE = (b"Connection", b"Upgrade")
 _ERROR_HEADER = b"Roost-Error"
-_TOKEN, _ACTOR, _PORT = (name.encode() for name in (TOKEN_HEADER, ACTOR_HEADER, PORT_HEADER))
 _HOP_BY_HOP = frozenset(
     (
         b"connection",
@@ -28,8 +27,7 @@ _HOP_BY_HOP = frozenset(
         b"upgrade",
     )
 )
-_FORWARDING = (b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"traceparent")
-_NOT_FOR_TASKS = _HOP_BY_HOP | {_TOKEN, _ACTOR, _PORT, *_FORWARDING}
+_NOT_FOR_TASKS = _HOP_BY_HOP | ROUTERS_OWN
 _NOT_FOR_CLIENTS = _HOP_BY_HOP | {_ERROR_HEADER.lower()}
 # Were Connection able to strip these, the two sides would disagree on where a message ends.
 _FRAMING = frozenset((b"content-length", b"transfer-encoding", b"host"))
@@ -63,13 +61,7 @@ class RequestHead:
         self.is_old = request.http_version == b"1.0"
         self.has_body = b"transfer-encoding" in values or int(values.get(b"content-length", 0)) > 0
         self.traceparent = self._text(b"traceparent")
-        self.call = Call(
-            token=self._text(_TOKEN),
-            actor=self._text(_ACTOR),
-            port=self._text(_PORT),
-            method=request.method.decode(),
-            path=request.target.partition(b"?")[0].decode(),
-        )
+        self.call = Call.of(self._text, request.method.decode(), request.target.decode())
 
     def check(self) -> None:
         """Refuse what h11 lets through, but a relay must not."""

@@ -1,27 +1,18 @@
-"""The listening socket, the limit on connections, and an orderly stop."""
+"""The HTTP port."""
 
 import asyncio
 
 from prometheus_client import Gauge
 
 from roost_platform import tls
-from roost_platform.background import Background
 from roost_router.http.connection import Connection
 from roost_router.http.peers import ClientPeer
-from roost_router.listening import MAX_TURNED_AWAY, STOP_SECONDS, Listening, OpenTunnel, too_many
-from roost_router.settings import RouterSettings
+from roost_router.listening import Listening, too_many
 
 _CONNECTIONS = Gauge("roost_router_connections", "Open connections from clients.")
 
 
-class Listener(Listening):
-    def __init__(self, settings: RouterSettings, open_tunnel: OpenTunnel) -> None:
-        self._settings = settings
-        self._open_tunnel = open_tunnel
-        self._connections: dict[asyncio.Task[None], Connection] = {}
-        self._background = Background()
-        self._turned_away = Background()
-
+class Listener(Listening[Connection]):
     async def start(self) -> None:
         await self._bind(
             lambda: _Protocol(self), self._settings.host, self._settings.port, tls.for_users(self._settings)
@@ -29,27 +20,13 @@ class Listener(Listening):
         self._background.every(1, self._check)
         _CONNECTIONS.set_function(lambda: len(self._connections))
 
-    async def stop(self) -> None:
-        self._server.close()
-        for connection in self._connections.values():
-            connection.stop()
-        if self._connections:
-            await asyncio.wait(self._connections, timeout=STOP_SECONDS)
-        await self._background.close()
-        await self._turned_away.close()
-
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Connection:
         client = ClientPeer(reader, writer, self._settings.max_head_bytes)
         connection = Connection(client, self._settings, self._open_tunnel)
-        limit = self._settings.max_connections
-        if len(self._connections) < limit:
-            task = self._background.spawn(connection.serve())
-            self._connections[task] = connection
-            task.add_done_callback(self._connections.pop)
-        elif len(self._turned_away) < MAX_TURNED_AWAY:
-            self._turned_away.spawn(connection.serve(too_many(limit, "connections")))
+        if self._is_full:
+            self._turn_away(writer, lambda: connection.serve(too_many(self._settings.max_connections, "connections")))
         else:
-            writer.transport.abort()
+            self._keep(connection, connection.serve())
         return connection
 
     async def _check(self) -> None:

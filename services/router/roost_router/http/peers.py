@@ -96,8 +96,8 @@ class ClientPeer(Peer):
 
 
 class TaskPeer(Peer):
-    def __init__(self, tunnel: Tunnel, max_head: int) -> None:
-        super().__init__(h11.Connection(h11.CLIENT, max_head - 1), tunnel.reader, max_head)
+    def __init__(self, http: h11.Connection, tunnel: Tunnel, max_head: int) -> None:
+        super().__init__(http, tunnel.reader, max_head)
         self.tunnel = tunnel
         self.was_reset = False
         self._ended = False

@@ -21,12 +21,13 @@ from roost_domain.egress.pace import is_tls
 from roost_domain.errors import RoostError
 from roost_domain.token_bucket import TokenBucket
 from roost_platform.background import Background, cancel
+from roost_platform.sockets import reset_on_close
 from roost_worker.egress import trust
 from roost_worker.egress.intercept import Forwarder, serve_http
 from roost_worker.egress.names import Names
 from roost_worker.egress.peers import MAIN_PORTS
 from roost_worker.egress.relay import Relay
-from roost_worker.egress.sockets import peek, reset_on_close
+from roost_worker.egress.sockets import peek
 from roost_worker.guests.stay import Attendant, Stay
 from roost_worker.models.calls import ModelCalls
 from roost_worker.sandbox.network import DNS_PORT, EGRESS_PORT, WALL_IP, original_destination
