@@ -1,6 +1,7 @@
 """Settings that every service reads from `ROOST_*` variables. A service's own settings extend these."""
 
 import hmac
+import logging
 import os
 import re
 from pathlib import Path
@@ -56,6 +57,13 @@ class Settings(BaseSettings):
     tls_ca_file: FilePath | None = Field(None, description="The cluster's authority, which other services must have.")
     tls_cert_file: FilePath | None = Field(None, description="This service's certificate. It turns TLS on.")
     tls_key_file: FilePath | None = Field(None, validate_default=True, description="That certificate's key.")
+
+    @field_validator("log_level")
+    @classmethod
+    def _check_level(cls, level: str) -> str:
+        if (level := level.strip().upper()) not in logging.getLevelNamesMapping():
+            raise ValueError("write debug, info, warning or error")
+        return level
 
     @field_validator("tls_key_file")
     @classmethod

@@ -16,6 +16,7 @@ from roost_projector.store import Position, Store
 
 logger = logging.getLogger(__name__)
 _COMMITS = Counter("roost_projected_commits", "Commits that this process wrote to the read models.")
+_BATCH = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +48,7 @@ class Projection:
         # All before the last tombstone have been carried out, so a new build will read nothing that they name.
         honoured = start.tombstone if start.sequence else (await self._tombstones.last()).previous
         # The commit at the position comes along, to show that this is still the same log.
-        entries = [Entry.of(each) for each in await self._log.read(self.subjects, max(start.sequence - 1, 0))]
+        entries = [Entry.of(each) for each in await self._log.read(self.subjects, max(start.sequence - 1, 0), _BATCH)]
         overlap = entries.pop(0) if entries and entries[0].sequence == start.sequence else None
         if await self._is_another_log(start, end, overlap):
             await self._start_again("came from another log", end)

@@ -49,10 +49,9 @@ class Entry:
     @classmethod
     def of(cls, message: Message) -> Self:
         """Postgres stores no NUL, so each becomes U+FFFD."""
-        data = message.data
-        if rb"\u0000" in data:
-            data = _NUL.sub(lambda found: found[1] or rb"\ufffd", data)
-        commit = trusted_commit(replace(message, data=data))
+        if rb"\u0000" in message.data:
+            message = replace(message, data=_NUL.sub(lambda found: found[1] or rb"\ufffd", message.data))
+        commit = trusted_commit(message)
         if commit is None:
             logger.warning("node %s wrote a commit that is passed over, at %d", copied_from(message), message.sequence)
         commit = commit or Commit(events=[], previous=0, base=0)
