@@ -53,7 +53,11 @@ def test_ax_applies_shows_and_deletes_every_kind(stack, atespace, all_kinds):
 
 async def test_the_sdk_rehearses_lists_and_deletes_every_kind(client, all_kinds):
     source = all_kinds.read_text()
-    assert {each.result for each in await client.apply(source, dry_run=True)} == {"created"}
+    rehearsed = await client.apply(source, dry_run=True)
+    assert {each.result for each in rehearsed} == {"created"}
+    assert rehearsed[0].warnings == []  # What the task names is in the same file.
+    (alone,) = await client.apply(parse_manifest(source, atespace=client.atespace)[0], dry_run=True)
+    assert "does not exist" in alone.warnings[0]
     assert await client.list_secrets() == []
     task, *configs = [each.resource for each in await client.apply(source)]
     assert max(each.metadata.creation_timestamp for each in configs) < task.metadata.creation_timestamp

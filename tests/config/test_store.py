@@ -9,8 +9,8 @@ from roost_domain.config.secret import Secret
 from roost_domain.errors import NotFoundError, TooLargeError
 from roost_domain.tasks.spec import SecretKeyRef
 from roost_platform.repository import Cause, Repository
-from roost_platform.secrets import Secrets
 from roost_platform.secrets.keeping import Keeper
+from roost_platform.secrets.reading import Secrets
 from roost_platform.secrets.sealing import Keyring, Place, UnreadableSecretError
 from roost_platform.secrets.shelf import Shelf
 

@@ -9,8 +9,8 @@ from roost_domain.config.kinds import render_config
 from roost_domain.manifests import parse_manifest
 from roost_domain.tasks.spec import SecretKeyRef
 from roost_platform.repository import Repository
-from roost_platform.secrets import Secrets
 from roost_platform.secrets.keeping import Keeper
+from roost_platform.secrets.reading import Secrets
 from roost_platform.secrets.sealing import Keyring, SecretSettings
 from roost_platform.secrets.shelf import Shelf
 

@@ -13,6 +13,7 @@ from roost_domain.errors import InvalidError, NotFoundError, RoostError, TimedOu
 from roost_domain.events import Event
 from roost_domain.manifests import Resource, parse_manifest, place
 from roost_domain.resources import DEFAULT_ATESPACE, Document
+from roost_domain.tasks.facts import Missing
 
 DEFAULT_TIMEOUT = 600.0
 
@@ -32,6 +33,13 @@ async def deadline(seconds: float | None, explain: Callable[[], str]) -> AsyncIt
         if not timeout.expired():
             raise
         raise TimedOutError(f"timed out after {seconds:g}s: {explain()}") from None
+
+
+def _without_false_alarms(checked: Applied, batch: list[Resource]) -> Applied:
+    """The server checks each resource alone, so it takes the others of the batch for missing."""
+    near = (each for each in batch if each.metadata.atespace == checked.resource.metadata.atespace)
+    false = {Missing(kind=each.kind, name=each.metadata.name).message for each in near} if checked.warnings else set()
+    return checked.model_copy(update={"warnings": [each for each in checked.warnings if each not in false]})
 
 
 class BaseClient:
@@ -126,7 +134,7 @@ class BaseClient:
         if refusals:
             first = refusals[0][1]
             raise error_for(first.status, first.code, "\n".join(message for message, _ in refusals))
-        return results
+        return [_without_false_alarms(each, resources) for each in results]
 
     async def _put(self, resource: Resource, *, dry_run: bool) -> Applied:
         path = self._path(f"{resource.kind.lower()}s", resource.metadata.name, resource.metadata.atespace)

@@ -47,6 +47,10 @@ def labelled(fields: Mapping[str, object]) -> list[str]:
     return [f"{name + ':':17}{cell(value)}" for name, value in fields.items()]
 
 
+def section(title: str, lines: Sequence[str]) -> list[str]:
+    return [f"{title}:", *(f"  {line}" for line in lines)] if lines else []
+
+
 def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 

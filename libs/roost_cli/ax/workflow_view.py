@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from roost_cli.ax.output import Columns, Json, age, as_json_line, labelled, printable, shortened, table
+from roost_cli.ax.output import Columns, Json, age, as_json_line, labelled, printable, section, shortened, table
 
 _MAX_VALUE = 100
 _MAX_DETAIL = 240
@@ -63,12 +63,8 @@ def failure_lines(failure: Json, lead: str = "") -> list[str]:
     return lines + _quoted(failure["stack"])
 
 
-def _section(title: str, lines: Sequence[str]) -> list[str]:
-    return [f"{title}:", *(f"  {line}" for line in lines)] if lines else []
-
-
 def _tabled(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
-    return _section(title, table(header, rows) if rows else [])
+    return section(title, table(header, rows) if rows else [])
 
 
 def _activity(each: Json) -> list[object]:
@@ -104,8 +100,8 @@ def describe(run: Json) -> list[str]:
     problems = [line for each in run["problems"] for line in (problem_line(each), *_quoted(each["stack"]))]
     return [
         *labelled({name: value for name, value in fields.items() if value is not None}),
-        *_section("Problems", problems),
-        *_section("Failure", failure_lines(run["failure"]) if "failure" in run else []),
+        *section("Problems", problems),
+        *section("Failure", failure_lines(run["failure"]) if "failure" in run else []),
         *_tabled(
             "Activities",
             ("SEQ", "NAME", "TASK-QUEUE", "STATE", "ATTEMPT", "FROM", "PLACE", "LAST-FAILURE"),

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from roost_cli.ax.output import age, table
-from roost_cli.relay.showing import compact, fields, moment, section, settings
+from roost_cli.ax.output import age, section, table
+from roost_cli.relay.showing import compact, fields, moment, settings
 from roost_domain.relay.contract import NEGOTIATING
 from roost_domain.relay.resources import ContractView
 

@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from roost_cli.ax.output import table
+from roost_cli.ax.output import section, table
 from roost_cli.relay.node import connect
-from roost_cli.relay.showing import moment, section, show
+from roost_cli.relay.showing import moment, show
 
 
 async def show_all(args: Namespace) -> None:

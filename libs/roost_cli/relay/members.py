@@ -3,10 +3,10 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
-from roost_cli.ax.output import table
+from roost_cli.ax.output import section, table
 from roost_cli.relay.keys import read_public
 from roost_cli.relay.node import connect
-from roost_cli.relay.showing import fields, moment, section, show, show_list
+from roost_cli.relay.showing import fields, moment, show, show_list
 from roost_domain.errors import NotFoundError
 from roost_domain.relay.capabilities import Capability
 from roost_domain.relay.identity import fingerprint

@@ -34,10 +34,6 @@ def fields(values: Mapping[str, object]) -> list[str]:
     return [f"{name:{width}}  {value}" for name, value in shown.items()]
 
 
-def section(title: str, lines: Sequence[str]) -> list[str]:
-    return [f"{title}:", *(f"  {line}" for line in lines)] if lines else []
-
-
 def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, sort_keys=True)
 

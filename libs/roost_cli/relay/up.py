@@ -1,7 +1,6 @@
 """`node up`: an edge node's two processes, kept running. It needs neither root nor Postgres."""
 
 import asyncio
-import ctypes
 import fcntl
 import json
 import os
@@ -20,6 +19,7 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from roost._endpoint import find_node
 from roost_cli.operator.files import write_private
 from roost_cli.operator.machine.programs import NATS
+from roost_cli.operator.prctl import end_with_parent
 from roost_cli.relay import files
 from roost_cli.relay.joining import join
 from roost_domain.errors import ConflictError, NotFoundError, RoostError
@@ -29,7 +29,6 @@ from roost_platform.settings import default_cache_dir
 
 _LOOPBACK = "127.0.0.1"
 _STOP_SECONDS = 20
-_PR_SET_PDEATHSIG = 1
 _REFUSED = (1, 2)
 """The exit codes with which the service refuses its settings."""
 
@@ -57,17 +56,13 @@ def _nats_config(args: Namespace, key: RSAPrivateKey, joined: Membership, passwo
     return json.dumps(settings, indent=2) + "\n"
 
 
-def _end_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
-
-
 async def _keep_running(command: list[str], directory: Path, env: dict[str, str]) -> None:
     """Until cancelled, or until it refuses to start."""
     pause = 0.1
     while True:
         began = time.monotonic()
         child = await asyncio.create_subprocess_exec(
-            *command, cwd=directory, env=env, preexec_fn=_end_with_parent, start_new_session=True
+            *command, cwd=directory, env=env, preexec_fn=lambda: end_with_parent(signal.SIGTERM), start_new_session=True
         )
         try:
             code = await child.wait()

@@ -9,7 +9,7 @@ from roost_platform.artifacts import Artifacts
 from roost_platform.catalog import Catalog
 from roost_platform.leases import Lease
 from roost_platform.repository import Cause, Head, Repository
-from roost_platform.secrets import Secrets
+from roost_platform.secrets.reading import Secrets
 from roost_platform.snapshots.manifest import Shape
 from roost_platform.tasks.output import Output
 from roost_platform.tasks.reach import Reach

@@ -21,7 +21,7 @@ from roost_platform.background import Background, Nudge, persistently
 from roost_platform.catalog import Catalog
 from roost_platform.leases import Lease
 from roost_platform.repository import Repository
-from roost_platform.secrets import Secrets
+from roost_platform.secrets.reading import Secrets
 from roost_platform.settings import read_settings
 from roost_platform.snapshots.manifest import Shape
 from roost_platform.snapshots.store import SnapshotStore

@@ -1,7 +1,6 @@
 """`roost drain`, and the same for the supervisor: `python -m roost_cli.operator.admin.drain DIR WORKER drain|undo`."""
 
 import asyncio
-import ctypes
 import signal
 import sys
 from contextlib import suppress
@@ -9,13 +8,13 @@ from pathlib import Path
 
 from roost.client import Client
 from roost_cli.operator.admin.api import call_api
+from roost_cli.operator.prctl import end_with_parent
 from roost_cli.operator.stack.plan import SNAPSHOT_SECONDS
 from roost_cli.operator.terminal import say, step
 from roost_domain.errors import NotFoundError, RoostError
 
 _PROGRESS_SECONDS = 0.5
 _START_SECONDS = 60
-_PR_SET_PDEATHSIG = 1
 
 
 async def drain(client: Client, name: str, seconds: float) -> None:
@@ -42,7 +41,7 @@ async def _undo_once_started(client: Client, name: str) -> None:
 
 def _main(directory: str, name: str, action: str) -> None:
     # Outliving a killed supervisor, this could drain a worker of the next one.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    end_with_parent(signal.SIGKILL)
     try:
         if action == "drain":
             call_api(Path(directory), lambda client: drain(client, name, SNAPSHOT_SECONDS))

@@ -1,7 +1,6 @@
 """Reaching NATS and Postgres, and running a NATS for a stack that is down."""
 
 import asyncio
-import ctypes
 import json
 import secrets
 import signal
@@ -19,6 +18,7 @@ from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.layout import Layout
 from roost_cli.operator.machine import doctor, programs
 from roost_cli.operator.machine.install import install
+from roost_cli.operator.prctl import end_with_parent
 from roost_cli.operator.stack import logs
 from roost_cli.operator.stack.stores import NATS_SETTINGS, jetstream_settings
 from roost_cli.operator.terminal import say
@@ -28,7 +28,6 @@ from roost_platform.settings import Settings, default_cache_dir
 
 _CONNECT_SECONDS = 15
 _START_SECONDS = 600
-_PR_SET_PDEATHSIG = 1
 
 
 @asynccontextmanager
@@ -65,7 +64,7 @@ async def refuse_read_models(url: str) -> None:
 @contextmanager
 def private_nats(layout: Layout, *, sync: bool) -> Iterator[str]:
     """The URL of a server on the stack's data, for this process alone. Hold the stack's lock meanwhile."""
-    cache, password, prctl = default_cache_dir(), secrets.token_hex(16), ctypes.CDLL(None).prctl
+    cache, password = default_cache_dir(), secrets.token_hex(16)
     if not programs.NATS.find(cache):
         install(cache)
     if (program := programs.NATS.find(cache)) is None:
@@ -88,7 +87,7 @@ def private_nats(layout: Layout, *, sync: bool) -> Iterator[str]:
             stderr=output,
             start_new_session=True,
             # Left behind by a kill, it would share the data with the next `roost up`.
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL)),
+            preexec_fn=lambda: end_with_parent(signal.SIGKILL),
         ) as server:
             try:
                 deadline = time.monotonic() + _START_SECONDS

@@ -4,7 +4,6 @@ It inherits the directory's lock, and holds it until it exits. SIGTERM stops the
 over whatever a killed supervisor left, and stops that. A full disk must not end it, so no write of its own may raise.
 """
 
-import ctypes
 import logging
 import os
 import select
@@ -18,6 +17,7 @@ from pathlib import Path
 
 from roost_cli.operator.config import Launch
 from roost_cli.operator.layout import MAX_WORKERS, Layout
+from roost_cli.operator.prctl import adopt_orphans
 from roost_cli.operator.serve import python_command
 from roost_cli.operator.stack import logs
 from roost_cli.operator.stack.plan import SNAPSHOT_SECONDS, Plan, Stage, worker_name
@@ -27,7 +27,6 @@ from roost_cli.operator.supervisor.scaler import Scaler
 
 _TICK_SECONDS = 0.25
 _SWEEP_SECONDS = 120
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Supervisor:
@@ -197,7 +196,7 @@ def main(directory: str, mode: str) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.raiseExceptions = False
     # A killed worker's sandboxes become our children. runsc waits for them to be reaped, and init can be slow at it.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans()
     supervisor = Supervisor(Layout(Path(directory)))
     if mode == "run":
         supervisor.run()

@@ -24,6 +24,7 @@ from roost_platform.images.lookup import Lookups
 from roost_platform.images.rules import ImageSettings
 from roost_platform.quotas.census import Census
 from roost_platform.repository import Cause, Head, Key, Repository
+from roost_platform.settings import read_settings
 
 _LOOKUP_SECONDS = 10
 
@@ -53,7 +54,7 @@ class Tasks:
         self._repository = repository
         self._catalog = Catalog(repository.log)
         self._accounts = Accounts(repository.log)
-        self._lookups = Lookups(ImageSettings(), _LOOKUP_SECONDS)
+        self._lookups = Lookups(read_settings(ImageSettings, "images"), _LOOKUP_SECONDS)
 
     async def state(self, key: Key) -> TaskState | None:
         return (await self._repository.load(key)).state

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from roost_platform.catalog import Catalog
 from roost_platform.leases import Lease
-from roost_platform.secrets import Secrets
+from roost_platform.secrets.reading import Secrets
 from roost_platform.settings import read_settings
 from roost_platform.shell import Service
 from roost_platform.tasks.listeners import Listeners

@@ -6,7 +6,7 @@ from typing import Any
 from roost_domain.errors import NotFoundError
 from roost_domain.tasks.facts import Image
 from roost_domain.tasks.state import TaskState
-from roost_platform.secrets import Secrets
+from roost_platform.secrets.reading import Secrets
 from roost_platform.tasks.tunnel import DEFAULT_PORT, METADATA_PORT
 from roost_worker.guests.stay import Stay
 

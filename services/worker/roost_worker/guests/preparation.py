@@ -7,7 +7,7 @@ from roost_domain.errors import RoostError
 from roost_domain.tasks.facts import SetupFailed
 from roost_domain.tasks.reports import FencedError, Note
 from roost_platform.background import Background
-from roost_platform.secrets import Secrets
+from roost_platform.secrets.reading import Secrets
 from roost_worker.guests.stay import Stay
 from roost_worker.setup.run import run_setup
 

@@ -26,7 +26,7 @@ from roost_domain.errors import (
 )
 from roost_domain.spending import providers
 from roost_platform.background import cancel
-from roost_platform.secrets import Secrets
+from roost_platform.secrets.reading import Secrets
 from roost_platform.tasks.tunnel import METADATA_PORT
 from roost_worker.bodies import read_request
 from roost_worker.guests.activity import wait_for_lull

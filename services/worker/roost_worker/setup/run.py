@@ -11,7 +11,7 @@ from roost_domain.setup.steps import Listing, Progress, Step, digest, source_id
 from roost_domain.setup.text import beginning
 from roost_domain.tasks.facts import SetupWarned, StartProgressed
 from roost_domain.tasks.reports import MAX_SETUP_WARNINGS, FencedError, Note
-from roost_platform.secrets import Secrets
+from roost_platform.secrets.reading import Secrets
 from roost_worker.guests.configuration import secret_env
 from roost_worker.guests.stay import Stay
 from roost_worker.setup import git, remotes
