@@ -6,7 +6,7 @@ set positional-arguments
 as_root := if `id -u` == "0" { "" } else { 'sudo --preserve-env env PATH="$PATH" PYTHONDONTWRITEBYTECODE=1' }
 
 _list:
-    @echo "Recipes: setup, demo, demo-all, demo-agent, demo-approval, demo-density, demo-relay, demo-edge, test [PYTEST ARGUMENTS], test-compose, chaos, lint, bench NAME, freeze, lock"
+    @echo "Recipes: setup, demo, demo-all, demo-agent, demo-approval, demo-density, demo-relay, demo-edge, test [PYTEST ARGUMENTS], test-compose, chaos, lint, bench [NAME], freeze, lock"
 
 # Install everything, leaving `roost`, `ax` and `relay-cli` in .venv/bin.
 setup: _packages
@@ -40,8 +40,8 @@ lint: _packages
     .venv/bin/mypy
     .venv/bin/lint-imports
 
-# Run benchmarks/NAME.py.
-bench name *arguments: setup
+# Run benchmarks/NAME.py. With no name, all that have a target, which takes about 20 minutes.
+bench name="all" *arguments: setup
     @name="$1"; shift; {{ as_root }} .venv/bin/python -m "benchmarks.$name" "$@"
 
 # Add new routes, fields, flags and SDK names to the frozen interfaces. A break is refused.

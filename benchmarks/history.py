@@ -47,7 +47,10 @@ def main():
                 task.act("suspend")
     figures.heading()
     figures.row("a new actor", samples["new"])
-    figures.row(f"one with {EARLIER:,} earlier wakes", samples["old"], samples["new"], 1.1)
+    figures.row(f"one with {EARLIER:,} earlier wakes", samples["old"], samples["new"])
+    figures.target(
+        f"Wake after {EARLIER:,} others / a new actor's", figures.ratio(samples["old"], samples["new"]), at_most=1.1
+    )
 
 
 if __name__ == "__main__":

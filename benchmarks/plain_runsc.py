@@ -44,14 +44,21 @@ class PlainRunsc:
         flags = ["--root", "state", "checkpoint", "--compression=none", "--image-path", str(into)]
         await Child([self.runsc, *flags, name], self.directory / name).finish()
 
-    async def rate(self, lanes, seconds):
-        """Turns a second of create, restore, a response, a checkpoint and the removal."""
+    async def turn(self):
+        """Create, restore, a response, a checkpoint and the removal."""
+        async with self._sandbox(f"restore --detach --image-path {self.snapshot}") as (name, _):
+            await self._checkpoint(name, self.directory / name / "next")
 
+    async def turn_of(self, snapshot):
+        """The same for a worker's snapshot, which also has a runner, a disk and limits."""
+        async with self.restored(snapshot) as (sandbox, _):
+            await self._checkpoint(sandbox.directory.name, sandbox.directory / "next")
+
+    async def rate(self, turn, lanes, seconds):
         async def lane():
             turns = 0
             while time.monotonic() < began + seconds:
-                async with self._sandbox(f"restore --detach --image-path {self.snapshot}") as (name, _):
-                    await self._checkpoint(name, self.directory / name / "next")
+                await turn()
                 turns += 1
             return turns
 

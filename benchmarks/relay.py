@@ -39,7 +39,8 @@ async def measure(stack, options):
 
     figures.heading()
     figures.row("Baseline: 1 KB over two JetStream hops", baseline)
-    figures.row("Relay: 1 KB from vision to actuator", relayed, baseline, target=3)
+    figures.row("Relay: 1 KB from vision to actuator", relayed, baseline)
+    figures.target("Two Relay hops / two JetStream hops", figures.ratio(relayed, baseline), at_most=3)
     figures.row("Baseline, between the agreements", beside)
     figures.row("Three parties agree", agreements, beside)
     median = figures.percentile(agreements, 0.5) * 1000

@@ -22,7 +22,7 @@ from tests.support.stack import scratch_stack
 from tests.support.tasks import COUNTER, TaskHandle, counter
 from tests.support.waiting import eventually
 
-FEW, LANES, CALLS, WAKES, RESTARTS = 1000, 64, 200, 15, 3
+FEW, LANES, CALLS, WAKES, RESTARTS = 1000, 64, 200, 15, 5
 SERVICES = ("api", "router", "controller", "projector", "workflows", "worker-0", "nats")
 
 
@@ -94,6 +94,8 @@ def measure(stacks):
     for what, by_size in samples.items():
         figures.row(f"{what}, {few:,} tasks", by_size[few])
         figures.row(f"{what}, {many:,} tasks", by_size[many], by_size[few], 1.5)
+    worst = max(figures.ratio(by_size[many], by_size[few]) for by_size in samples.values())
+    figures.target(f"Slowest work with {many:,} tasks / with {few:,}", worst, at_most=1.5)
     print("resident MB:", ", ".join(f"{name} {memory[few][name]} and {memory[many][name]}" for name in memory[few]))
 
 

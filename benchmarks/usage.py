@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from roost_cli.operator.stack.state import State
+from roost_worker.sandbox.processes import cpu_seconds as process_cpu_seconds
 
 
 def _pids(stack):
@@ -24,6 +25,11 @@ def _cpu_seconds(pid):
         ]
         return ticks / os.sysconf("SC_CLK_TCK") + sum(map(_cpu_seconds, children))
     return 0
+
+
+def workers_own_cpu_seconds(stack):
+    """Without their sandboxes, and the programs that they run."""
+    return sum(process_cpu_seconds(pid) for name, pid in _pids(stack).items() if name.startswith("worker"))
 
 
 def cpu_seconds(stack):

@@ -71,14 +71,16 @@ async def wakes(stack, rounds):
     assert counts == list(range(2, len(counts) + 2))
     figures.row("plain runsc create + restore + response", samples["plain"])
     figures.row("wake from frozen", samples["frozen"], samples["plain"], 0.1)
-    figures.row("wake from a local snapshot", samples["local"], samples["plain"], 0.55)
+    figures.row("wake from a local snapshot", samples["local"], samples["plain"])
     figures.row("runsc alone, in a sandbox made in advance", samples["in advance"], samples["plain"])
-    figures.row("wake from a local snapshot, beside that", samples["local"], samples["in advance"], 1.15)
-    local, alone = (figures.percentile(samples[kind], 0.95) for kind in ("local", "in advance"))
-    print(f"  and at p95: {local / alone:.2f}")
     figures.row("wake on another worker", samples["elsewhere"], samples["plain"], 1)
     figures.row("create until Ready", samples["create"], samples["plain"], 1)
     figures.row("suspend, until the store has it", samples["suspend"], samples["plain"])
+    for share in (0.5, 0.95):
+        ratio = figures.ratio(samples["local"], samples["in advance"], share)
+        figures.target(f"Wake, p{share * 100:.0f} / runsc in a ready sandbox", ratio, at_most=1.15)
+    figures.target("Wake, p50 / plain runsc", figures.ratio(samples["local"], samples["plain"]), at_most=0.55)
+    figures.record(wakes=samples)
 
 
 def command_line(stack, rounds):
