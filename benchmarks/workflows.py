@@ -16,16 +16,14 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import contextmanager
-from pathlib import Path
 
-from benchmarks import figures
+from benchmarks import extras, figures
 from benchmarks.workflow_engines import roost_engine
 from tests.support.ports import reserved_ports
 from tests.support.stack import scratch_stack
 from tests.support.waiting import eventually
 
-RIVALS = Path(sys.prefix) / "rivals"
-PACKAGES = ["dbos", "temporalio", "uvloop"]
+CONDA = extras.HOME / "conda"
 INSTALL_TEMPORAL = """
 import asyncio, os, rattler, sys
 async def main():
@@ -36,19 +34,16 @@ os._exit(0)
 """
 
 
-def install_rivals():
-    """Into an environment of their own, so that they change none of Roost's packages."""
-    if not (RIVALS / "conda/bin/temporal").exists():
-        print("Installing DBOS and Temporal...", flush=True)
-        subprocess.run([sys.executable, "-m", "venv", RIVALS], check=True, timeout=120)
-        subprocess.run([RIVALS / "bin/pip", "install", "--quiet", *PACKAGES], check=True, timeout=600)
-        subprocess.run([sys.executable, "-c", INSTALL_TEMPORAL, RIVALS / "conda"], check=True, timeout=600)
+def install_rivals(with_temporal):
+    extras.install("dbos", "uvloop", *["temporalio"] * with_temporal)
+    if with_temporal and not (CONDA / "bin/temporal").exists():
+        subprocess.run([sys.executable, "-c", INSTALL_TEMPORAL, CONDA], check=True, timeout=600)
 
 
 @contextmanager
 def temporal_server(directory):
     with reserved_ports() as port:
-        command = [RIVALS / "conda/bin/temporal", "server", "start-dev", "--headless", "--ip=127.0.0.1"]
+        command = [CONDA / "bin/temporal", "server", "start-dev", "--headless", "--ip=127.0.0.1"]
         command += [f"--port={port}", f"--metrics-port={port + 1}", f"--db-filename={directory / 'temporal.db'}"]
         command += ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=FULL", "--log-level=never"]
         health = [command[0], "operator", "namespace", "describe", "-n", "default", f"--address=127.0.0.1:{port}"]
@@ -61,7 +56,7 @@ def temporal_server(directory):
 
 
 def one_round(stack, engine, address, seconds, *options):
-    python = sys.executable if engine == "roost" else RIVALS / "bin/python"
+    python = sys.executable if engine == "roost" else extras.PYTHON
     command = [python, "-m", f"benchmarks.workflow_engines.{engine}_engine", str(seconds), *options]
     env = stack.environment() | {"ENGINE_ADDRESS": address}
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
@@ -77,14 +72,13 @@ def add_timers(stack, count):
     eventually(lambda: stack.api("GET", "/v1/workflows?limit=1").status == 200, 600)
 
 
-def show(name, rounds, baseline, judged=False):
-    latencies = [each for measured in rounds for each in measured["latencies"]]
-    rate = statistics.median(each["rate"] for each in rounds)
-    base = [each for measured in baseline for each in measured["latencies"]]
-    figures.row(f"{name}, in series", latencies, base, 1.0 if judged else None)
-    ratio = rate / statistics.median(each["rate"] for each in baseline)
-    target = f" (target 3.00, {'met' if ratio >= 3 else 'MISSED'})" if judged else ""
-    print(f"  in 50 lanes: {rate:.0f} runs a second, {ratio:.2f} of the baseline's{target}")
+def show(name, rounds, baseline):
+    """Gives its latency and its rate, as ratios to the baseline's."""
+    latencies, base = ([each for one in some for each in one["latencies"]] for some in (rounds, baseline))
+    rate, base_rate = (statistics.median(each["rate"] for each in some) for some in (rounds, baseline))
+    figures.row(f"{name}, in series", latencies, base)
+    print(f"  in 50 lanes: {rate:.0f} runs a second, {rate / base_rate:.2f} of the baseline's")
+    return figures.ratio(latencies, base), rate / base_rate
 
 
 def main():
@@ -94,7 +88,7 @@ def main():
     parser.add_argument("--timers", type=int, default=100_000, help="runs that wait during the last rounds")
     parser.add_argument("--no-temporal", action="store_true")
     size = parser.parse_args()
-    install_rivals()
+    install_rivals(not size.no_temporal)
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     measured = defaultdict(list)
     with scratch_stack(workers=0) as stack:
@@ -108,8 +102,10 @@ def main():
             with temporal_server(stack.dir.parent) as address:
                 measured["temporal"].append(one_round(stack, "temporal", address, size.seconds))
         figures.heading()
-        for name, rounds in measured.items():
-            show(name, rounds, measured["dbos"], judged=name.startswith("roost"))
+        ratios = {name: show(name, rounds, measured["dbos"]) for name, rounds in measured.items()}
+        for name, how in (("roost", ""), ("roost, eager", " (eager start)")):
+            figures.target(f"Workflows a second / DBOS{how}", ratios[name][1], at_least=3)
+            figures.target(f"Workflow latency / DBOS{how}", ratios[name][0], at_most=1)
         if size.timers:
             add_timers(stack, size.timers)
             later = [one_round(stack, "roost", "", size.seconds) for _ in range(size.rounds)]

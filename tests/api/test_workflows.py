@@ -1,14 +1,19 @@
 """The routes for workflows, with no workflows service. tests/workflows/test_http.py has those that need one."""
 
+import asyncio
 import base64
 import json
 from contextlib import ExitStack
 
 import pytest
 
+from roost.client import Client
+from roost.errors import ConflictError
+from roost.worker import Worker
 from roost_domain.workflows.limits import MAX_PAYLOAD_BYTES
 from tests.api.wire import refusal
 from tests.api.workflow_routes import Routes, nested
+from tests.cli.workflow_worker import Echo
 from tests.projector.rig import unique
 from tests.support.waiting import eventually
 
@@ -129,3 +134,13 @@ def test_past_the_limit_on_open_runs_only_new_runs_are_refused(rig, routes):
         assert "ROOST_MAX_OPEN_WORKFLOWS" in refusal(routes.send_start("two"), 409, "too_many_workflows")
         assert routes.start("one", requestId="first") == first
         assert routes.start("one", signal={"name": "add"}) == first
+        with pytest.raises(ConflictError, match="ROOST_MAX_OPEN_WORKFLOWS"):
+            asyncio.run(start_eagerly(rig, routes.atespace))
+
+
+async def start_eagerly(rig, atespace):
+    async with (
+        await Client.connect(rig.server, rig.token, atespace) as client,
+        Worker(client, task_queue="eager", workflows=[Echo]),
+    ):
+        await client.start_workflow(Echo.run, id="eager", task_queue="eager", request_eager_start=True)

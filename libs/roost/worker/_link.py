@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import aiohttp
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from roost.client._workflow_gateway import Socket
 from roost_domain.errors import RoostError, UnavailableError, error_for
@@ -46,9 +46,9 @@ class Link:
         then, at = self._server_time
         return then + timedelta(seconds=time.monotonic() - at)
 
-    def send(self, message: BaseModel) -> None:
+    def send(self, message: protocol.Upward) -> None:
         if self.is_open:
-            self._outbox.append(message.model_dump_json().encode())
+            self._outbox.append(message.as_bytes())
             self._to_send.set()
 
     async def report(self, on_receipt: OnReceipt | None = None, **fields: object) -> Receipt:

@@ -12,8 +12,6 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, Self
 
-from pydantic import BaseModel
-
 from roost._definitions import definition_of, signature_of
 from roost._payloads import checked
 from roost.client import Client
@@ -236,7 +234,7 @@ class Worker:
         if (link := self._link) and link.session and link.is_open:
             self._gateway.pulse(self._atespace, link.session, blocked)
 
-    def _send(self, message: BaseModel) -> None:
+    def _send(self, message: protocol.Upward) -> None:
         if self._link:
             self._link.send(message)
 

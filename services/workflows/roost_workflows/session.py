@@ -5,8 +5,7 @@ import secrets
 import time
 from typing import Any
 
-from pydantic import BaseModel
-
+from roost_domain.events import Record
 from roost_domain.workflows import protocol
 from roost_platform import frames
 from roost_platform.repository import Cause
@@ -33,11 +32,11 @@ class Session:
     def room_in(self, lane: str) -> int:
         return self.free_decisions if lane[0] == "w" else self.free_attempts
 
-    def send(self, message: BaseModel) -> None:
+    def send(self, message: Record) -> None:
         """What is sent in one turn of the loop travels in one frame."""
         if not self._outbox:
             asyncio.get_running_loop().call_soon(self.flush)
-        self._outbox.append(message.model_dump_json().encode())
+        self._outbox.append(message.as_bytes())
 
     def flush(self) -> None:
         messages, self._outbox = self._outbox, []
