@@ -91,17 +91,28 @@ class Reach:
         try:
             async with asyncio.timeout(self._settings.wake_timeout_seconds):
                 guess = self._guesses.get(key)
-                if guess and (guess.was_awake or not self.tasks.log.bus.nats.is_connected):
-                    if tunnel := await self._try(guess.task_id, guess.placed, target):
+                if guess and guess.was_awake and (tunnel := await self._follow(key, guess, target)):
+                    return tunnel
+                try:
+                    return await self._find(key, target, caller, origin)
+                except UnavailableError as error:  # A task that runs can be reached without NATS.
+                    guess = self._guesses.get(key) if error.code == UnavailableError.code else None
+                    if guess and (tunnel := await self._follow(key, guess, target)):
+                        self._remember(key, guess._replace(was_awake=True))
                         return tunnel
-                    self._guesses.pop(key, None)
-                return await self._find(key, target, caller, origin)
+                    raise
         except TimeoutError:
             raise TimedOutError(
                 f"task {'/'.join(key)} did not wake within {self._settings.wake_timeout_seconds:g} s; "
                 "`ax describe` shows why",
                 code="wake_timeout",
             ) from None
+
+    async def _follow(self, key: Key, guess: _Guess, target: Target) -> Tunnel | None:
+        tunnel = await self._try(guess.task_id, guess.placed, target)
+        if tunnel is None:
+            self._guesses.pop(key, None)
+        return tunnel
 
     async def _find(self, key: Key, target: Target, caller: str, origin: Origin | None) -> Tunnel:
         clock = asyncio.get_running_loop().time
