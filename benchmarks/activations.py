@@ -60,7 +60,7 @@ async def measure(stack):
     assert sum(state.epoch for state in states) == ACTIVATIONS
     figures.heading()
     figures.row(f"an activation, {CLIENTS} at once", latencies)
-    print(f"{rate:.0f} a second, sandbox simulated; target {TARGET}  {'met' if rate >= TARGET else 'MISSED'}")
+    figures.target("Activations a second (sandbox simulated)", rate, at_least=TARGET)
     print(f"NATS alone stores {appends:.0f} messages a second, which would be {appends / COMMITS_EACH:.0f} activations")
     usage.print_cpu("ms of CPU for each (the benchmark is the worker and the clients)", used, ACTIVATIONS)
 

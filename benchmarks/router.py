@@ -65,10 +65,12 @@ async def measure(stack, task, copy):
     figures.heading()
     figures.row("straight to its socket", straight)
     figures.row("through the router", through, straight)
-    print(f"{(statistics.median(through) - statistics.median(straight)) * 1000:.2f} ms more (target: at most 1)")
+    more = statistics.median(through) - statistics.median(straight)
+    figures.target("Request to a running actor, ms more", more * 1000, at_most=1)
     alone, before = await rate(direct), usage.cpu_seconds(stack)
     ours, used = await rate(routed), usage.cpu_seconds(stack) - before
-    print(f"{ours:.0f} a second beside {alone:.0f}, in {LANES} lanes: {ours / alone:.2f} (target: at least 0.5)")
+    print(f"{ours:.0f} a second beside {alone:.0f}, in {LANES} lanes")
+    figures.target("Requests a second / straight to the socket", ours / alone, at_least=0.5)
     usage.print_cpu("ms of CPU for each (the worker's includes the sandbox)", used, REQUESTS)
     print(f"a download has {await timed(direct(LARGE)) / await timed(routed(LARGE)):.2f} of the direct speed")
 

@@ -1,16 +1,18 @@
 """Parking and idleness on one private stack: two slots, a worker on a TCP address, and two routers."""
 
 import http.client
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from copy import copy
+from pathlib import Path
 
 import pytest
 from grpc import StatusCode
 
 from tests.router import channels
-from tests.router.test_with_tasks import APP, begin, gauge, refusal, routing
+from tests.router.test_with_tasks import APP, begin, refusal, routing
 from tests.support.ports import reserved_ports
 from tests.support.stack import BIN, clean_environment, scratch_stack
 from tests.support.tasks import TaskHandle
@@ -93,14 +95,14 @@ def test_requests_park_within_bounds_and_are_served_in_order_of_arrival(small, i
 
     client = channels.client_of(small, cleanup)
     call = client.ask(late.actor)
-    eventually(lambda: gauge(small, PARKED) == 1)
+    eventually(lambda: small.metrics("router")[PARKED] == 1)
     call.cancel()
-    eventually(lambda: gauge(small, PARKED) == 0)
+    eventually(lambda: small.metrics("router")[PARKED] == 0)
 
     counts = []
     for task in (first, second, first, third, first):
         counts.append(threads.submit(task.get, "/count"))
-        eventually(lambda: gauge(small, PARKED) == len(counts))
+        eventually(lambda: small.metrics("router")[PARKED] == len(counts))
 
     full = small.request(late.actor)
     assert refusal(full) == (503, "lot_full")
@@ -144,5 +146,14 @@ def test_only_an_open_request_keeps_a_task_from_freezing(small, busy, cleanup):
         rpc.wait(tier="frozen")  # It went quiet later, and has the same patience.
         assert (web.status["tier"], times(web, "ActorFrozen")) == ("running", freezes)
     web.wait(tier="frozen")
-    assert (gauge(small, "roost_router_grpc_connections"), count(), kept.sock) == (1, before + 1, sock)
+    assert (small.metrics("router")["roost_router_grpc_connections"], count(), kept.sock) == (1, before + 1, sock)
     assert client.ask(rpc.actor).result() == b"2"
+
+
+def test_a_task_that_was_just_woken_answers_while_nats_hangs(small, cleanup):
+    task = app(small, "alone")
+    assert task.get("/count") == "1"
+    threads = Path(f"/proc/{small.kill('nats', signal.SIGSTOP)}/task")
+    cleanup.callback(small.kill, "nats", signal.SIGCONT)
+    eventually(lambda: all("stopped" in (each / "status").read_text() for each in threads.iterdir()))
+    assert [task.get("/count") for _ in range(3)] == ["2", "3", "4"]
