@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,6 +21,7 @@ from roost_contracts.service import ROUTES
 from roost_domain.errors import ForbiddenError, NotFoundError, UnauthenticatedError
 from roost_domain.relay.fragments import RESET
 from roost_domain.tasks.spec import TaskSpec
+from roost_platform.leases import Lease
 from roost_platform.relay.passes import KEY_PURPOSE, TaskPass
 from roost_platform.settings import NodeAddress
 from roost_worker.gate import Gate
@@ -151,6 +153,7 @@ async def test_a_link_passes_nothing_without_the_lease_or_after_the_opt_in_has_c
     state = SimpleNamespace(atespace=world.atespace, name="planner", id="a" * 24, spec=TaskSpec(relay=ACCESS))
     rest = SimpleNamespace(linked=nullcontext, called=lambda: None)
     stay = SimpleNamespace(state=state, gate=Gate(), rest=rest, lease=SimpleNamespace(valid=True))
+    stay.lease.check = partial(Lease.check, stay.lease)
     stay.gate.open()
     serve = Relaying(settings_of(world), world).attend(stay).routes()["relay"]
     wall = await world.enter_async_context(RawTestServer(lambda request: serve(request, request.raw_path)))
