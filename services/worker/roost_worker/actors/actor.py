@@ -173,12 +173,12 @@ class Actor:
             await self._tenure.report(reports.Running(run))
         self.gate.open()
         guest.attend()
-        if origin and self.state.exit and not origin.finished:
-            await guest.stop_command()
         await asyncio.sleep(0)  # Whoever waited at the gate is inside after this.
         await self.gate.drain(_HEAD_START_SECONDS)
         guest.follow_command(origin)
         self._host.spares.expect(guest.sandbox.shape)
+        if origin and self.state.exit and not origin.finished:
+            await guest.stop_command()
         return guest
 
     async def _launch(self) -> tuple[Guest, Origin | None, int]:

@@ -28,6 +28,8 @@ from roost_worker.snapshots.goldens import BASE, golden_id
 from roost_worker.snapshots.local import LocalSnapshot, LocalSnapshots
 
 _SECONDS = Histogram("roost_snapshot_seconds", "Time spent on snapshots.", ["step"])
+_MAX_BASE_BYTES = 12 * 2**20
+"""Workers hold bases in memory, and an image can make its golden snapshot as big as it likes."""
 _SHARED_FOR_SECONDS = 30
 """How long an artifact is taken to be in the store. One that nothing refers to gets collected."""
 
@@ -139,7 +141,7 @@ class Snapshots:
         if BASE not in origin.notes:
             return None
         name = str(origin.notes[BASE])
-        with suppress(UnusableSnapshotError):
+        with suppress(UnusableSnapshotError, OSError):
             await self._share(name, partial(self._ensure_base, name, origin.shape))
             return await self._store.base(name)
         return None
@@ -148,8 +150,8 @@ class Snapshots:
         if await self._store.has_artifact(name):
             return
         golden = self.local.get(golden_id(shape))
-        if golden is None or golden.origin.notes.get(BASE) != name:
-            raise UnusableSnapshotError(f"base {name} is neither in the store nor on this worker")
+        if golden is None or golden.origin.notes.get(BASE) != name or golden.size > _MAX_BASE_BYTES:
+            raise UnusableSnapshotError(f"base {name} is not in the store, and this worker cannot put it there")
         with self.local.reading(golden), self._artifacts.scratch() as scratch:
             joined = scratch / "base"
             await asyncio.to_thread(lambda: joined.write_bytes(b"".join(map(Path.read_bytes, golden.files))))
