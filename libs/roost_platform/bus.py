@@ -18,6 +18,7 @@ from pydantic import BaseModel
 
 from roost_domain.errors import RoostError, UnavailableError, error_for
 from roost_platform import telemetry, tls
+from roost_platform.addresses import host_and_port
 from roost_platform.background import Background, Nudge
 from roost_platform.failover import Connection
 from roost_platform.settings import Settings, inbox_of
@@ -91,7 +92,7 @@ class Bus:
         with socket.socket(family, kind) as sock:
             sock.connect(place)  # It only chooses a route, and sends nothing.
             host = sock.getsockname()[0]
-        return f"[{host}]{address}" if ":" in host else host + address
+        return host_and_port(host, address[1:])
 
     async def close(self) -> None:
         await self._calls.close()

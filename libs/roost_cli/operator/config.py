@@ -9,15 +9,12 @@ from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.files import damaged, read_document, write_document
 from roost_cli.operator.keys import Keys, new_secret, new_token, password_from
 from roost_cli.operator.layout import LISTENER_PORTS, Layout
+from roost_platform.addresses import host_and_port
 
 NATS_SERVICES_USER = "services"
 NATS_READER_USER = "operator"
 POSTGRES_USER = "roost"
 LOOPBACK = "127.0.0.1"
-
-
-def host_and_port(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 @dataclass(frozen=True, repr=False)

@@ -25,6 +25,7 @@ from roost_cli.relay.joining import join
 from roost_domain.errors import ConflictError, NotFoundError, RoostError
 from roost_domain.relay import identity
 from roost_domain.relay.nodes import Membership, domain_of
+from roost_platform.addresses import host_and_port
 from roost_platform.settings import default_cache_dir
 
 _LOOPBACK = "127.0.0.1"
@@ -35,7 +36,7 @@ _REFUSED = (1, 2)
 
 def _nats_config(args: Namespace, key: RSAPrivateKey, joined: Membership, password: str) -> str:
     ticket, host = joined.ticket, urlsplit(args.bootstrap).hostname or ""
-    leaf = args.leaf or f"{f'[{host}]' if ':' in host else host}:{ticket.leaf_port}"
+    leaf = args.leaf or host_and_port(host, ticket.leaf_port)
     secret = key.decrypt(identity.from_base64(ticket.password), identity.OAEP).decode()
     settings = {
         "server_name": domain_of(ticket.name),

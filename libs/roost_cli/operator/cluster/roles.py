@@ -8,11 +8,11 @@ from typing import Any
 
 from roost_cli.operator import env_file
 from roost_cli.operator.cluster.keys import ClusterKeys
-from roost_cli.operator.config import host_and_port
 from roost_cli.operator.errors import OperatorError
 from roost_cli.operator.permissions import service_users
 from roost_cli.operator.serve import SERVICES
 from roost_cli.operator.stack.stores import NATS_SETTINGS, jetstream_settings, session_reader
+from roost_platform.addresses import host_and_port
 from roost_platform.tls import PEER_NAME
 
 Files = dict[str, str]

@@ -9,6 +9,7 @@ from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 from roost_api.backend import Backend
 from roost_api.grpc.dispatch import Dispatcher
 from roost_api.grpc.schema import SERVICE
+from roost_platform.addresses import host_and_port
 from roost_platform.http.inputs import MAX_BODY_BYTES
 from roost_platform.shell import Service
 from roost_platform.watchdog import CHECK_SECONDS, GRACE_SECONDS, MAX_OPEN_REQUESTS, Watchdog
@@ -32,8 +33,7 @@ async def serve_grpc(service: Service[Any], backend: Backend, port: int) -> None
     )
     health_pb2_grpc.add_HealthServicer_to_server(probe, server)
     reflection.enable_server_reflection([SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-    host = service.settings.host
-    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    address = host_and_port(service.settings.host, port)
     try:
         if (key := service.settings.tls_key_file) and (certificate := service.settings.tls_cert_file):
             server.add_secure_port(address, grpc.ssl_server_credentials([(key.read_bytes(), certificate.read_bytes())]))

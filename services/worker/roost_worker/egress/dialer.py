@@ -9,6 +9,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from roost_domain.egress.addresses import Address, is_open, literal
 from roost_domain.egress.policy import Rule, canonical, matches
 from roost_domain.errors import ForbiddenError, UnreachableError
+from roost_platform.addresses import host_and_port
 from roost_worker.egress.lookups import Lookups
 from roost_worker.egress.settings import EgressSettings
 
@@ -16,12 +17,8 @@ _DIAL_SECONDS, _NEXT_ADDRESS_SECONDS = 30, 4
 _MAX_PROXY_HEAD = 16384
 
 
-def authority(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 def unreachable(host: str, port: int, why: object) -> UnreachableError:
-    return UnreachableError(f"cannot reach {authority(host, port)}: {why}", code="host_unreachable")
+    return UnreachableError(f"cannot reach {host_and_port(host, port)}: {why}", code="host_unreachable")
 
 
 class Dialer:
@@ -65,7 +62,7 @@ class Dialer:
         except OSError as error:
             raise OSError(f"the proxy does not answer: {error.strerror or error}") from None
         try:
-            await _ask_proxy(sock, proxy, authority(host, port))
+            await _ask_proxy(sock, proxy, host_and_port(host, port))
         except BaseException:
             sock.close()
             raise

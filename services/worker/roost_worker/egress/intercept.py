@@ -15,8 +15,8 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from roost_domain.errors import InvalidError, RoostError
+from roost_platform.addresses import host_and_port
 from roost_platform.problems import problem
-from roost_worker.egress.dialer import authority
 from roost_worker.egress.outbound import MAX_HEADER_BYTES
 from roost_worker.guests.stay import Stay
 
@@ -68,7 +68,7 @@ async def serve_http(sock: socket.socket, tls: ssl.SSLContext | None, handler: H
 class Forwarder:
     def __init__(self, stay: Stay, scheme: str, host: str, port: int, cut: Callable[[], object]) -> None:
         self._stay = stay
-        self._origin = f"{scheme}://{authority(host, port)}"
+        self._origin = f"{scheme}://{host_and_port(host, port)}"
         self._cut = cut
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:

@@ -20,9 +20,10 @@ from roost_domain.config.gateway import HeaderRule
 from roost_domain.egress.policy import Policy, canonical
 from roost_domain.errors import ForbiddenError, InvalidError, UnreachableError
 from roost_domain.token_bucket import TokenBucket
+from roost_platform.addresses import host_and_port
 from roost_worker.actors.tenure import Tenure
 from roost_worker.egress.denials import Denials
-from roost_worker.egress.dialer import Dialer, authority, unreachable
+from roost_worker.egress.dialer import Dialer, unreachable
 from roost_worker.egress.lookups import Lookups
 from roost_worker.egress.service import Egress
 from roost_worker.egress.spans import outbound_span
@@ -56,7 +57,7 @@ class Outbound:
 
     def deny(self, host: str, port: int, reason: str) -> ForbiddenError:
         self.denials.add(host, port, reason)
-        return ForbiddenError(f"{authority(host, port)} is denied: {reason}", code="egress_denied")
+        return ForbiddenError(f"{host_and_port(host, port)} is denied: {reason}", code="egress_denied")
 
     def check(self, host: str, port: int) -> None:
         if not self.policy.allows(host, port):
