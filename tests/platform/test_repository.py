@@ -179,6 +179,15 @@ async def test_a_log_that_has_lost_its_beginning_says_so(log):
         await entries(log)
 
 
+async def test_a_process_that_is_behind_does_not_fold_over_a_purge(log):
+    behind, other = Repository(log, LEDGER), Repository(log, LEDGER)
+    await fill(behind, 3)
+    heads = [(await other.execute(KEY, enter(value), USER)).head for value in (3, 4, 5)]
+    await log.purge(heads[1].subject, before=heads[1].sequence)
+    with pytest.raises(RoostError, match="lost the beginning"):
+        await behind.load(KEY)
+
+
 async def test_an_event_from_a_newer_release_is_not_passed_over(log):
     await fill(Repository(log, LEDGER), 1)
     with pytest.raises(ValueError, match="newer Roost"):

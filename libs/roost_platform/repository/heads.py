@@ -60,6 +60,8 @@ async def catch_up(log: Stream, aggregate: Aggregate[S], known: Head[S] | None, 
             return Head()
         for message in messages:
             each = Commit.model_validate_json(message.data)
+            if head is known and each.previous != head.sequence:  # A purge has taken what followed it.
+                return await catch_up(log, aggregate, None, last)
             if not head.sequence and not each.stands_alone(aggregate):
                 if not after:
                     raise RoostError(f"the log has lost the beginning of {last.subject}")

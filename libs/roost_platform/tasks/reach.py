@@ -110,8 +110,8 @@ class Reach:
 
     async def _follow(self, key: Key, guess: _Guess, target: Target) -> Tunnel | None:
         tunnel = await self._try(guess.task_id, guess.placed, target)
-        if tunnel is None:
-            self._guesses.pop(key, None)
+        if tunnel is None:  # The log is asked first from now on. Without NATS, this is still the best guess.
+            self._remember(key, guess._replace(was_awake=False))
         return tunnel
 
     async def _find(self, key: Key, target: Target, caller: str, origin: Origin | None) -> Tunnel:
