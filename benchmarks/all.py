@@ -11,8 +11,7 @@ from pathlib import Path
 from benchmarks import extras, figures
 
 RUNS = [
-    ["wake", "40"],
-    ["density"],
+    ["wake", "30"],
     ["router"],
     ["workflows", "--timers=0"],
     ["relay", "--hub-only"],
@@ -20,6 +19,7 @@ RUNS = [
     ["scale"],
     ["history"],
     ["heavy"],
+    ["density"],  # Last, because the disk is still busy with its gigabytes afterwards.
 ]
 _SECONDS_EACH = 1800
 

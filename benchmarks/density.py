@@ -1,5 +1,6 @@
 """`just bench density`: many counters on 8 slots, where nearly every request evicts one actor and wakes another.
 
+They are first started and suspended one by one, which gives the bytes that an unhurried worker stores.
 A request's latency includes its wait for a slot. The baseline is a loop of runsc alone, at its best concurrency.
 """
 
@@ -52,7 +53,8 @@ async def measure(stack, size):
     plain = PlainRunsc(stack.dir.parent)
     await plain.prepare()
     async with open_load(stack.dir, size.actors, size.clients) as load:
-        starts = await load.start_counters()
+        starts = await load.start_counters(in_turn=True)
+        stored, raw = await bytes_each(stack, load.names)
         taken, used, own = sandboxes_taken(stack), usage.cpu_seconds(stack), usage.workers_own_cpu_seconds(stack)
         result = await load.send_at_random(size.requests)
         taken, used = sandboxes_taken(stack) - taken, usage.cpu_seconds(stack) - used
@@ -60,7 +62,7 @@ async def measure(stack, size):
         most = await load.check_slots()
         for name in load.names:  # So that the store has every last snapshot, and no upload competes with the loop.
             await load.client.suspend_task(name)
-    stored, raw = await bytes_each(stack, load.names)
+    hurried, _ = await bytes_each(stack, load.names)
     loops = {lanes: await plain.rate(plain.turn, lanes, LOOP_SECONDS) for lanes in (1, 2, 4, 8)}
     best = max(loops, key=loops.get)
     like_for_like = await plain.rate(partial(plain.turn_of, a_counters_snapshot(stack)), best, LOOP_SECONDS)
@@ -73,12 +75,13 @@ async def measure(stack, size):
     print("plain runsc: " + ", ".join(f"{each:.2f} in {lanes} lanes" for lanes, each in loops.items()))
     print(f"runsc alone on a counter's own snapshot, in {best} lanes: {like_for_like:.2f}")
     print(f"spares' hit rate: {taken['hit'] / max(taken.total(), 1):.0%}")
-    print(f"bytes for each sleeping actor: {stored:,.0f} stored, {raw:,.0f} raw")
+    print(f"bytes for each sleeping actor: {raw:,.0f} raw, {stored:,.0f} stored, {hurried:,.0f} after the load")
     used["sandboxes"] = sum(used.pop(f"worker-{number}") for number in range(WORKERS)) - own
     used["workers"] = own
     usage.print_cpu("ms of CPU for each wake", used, result.wakes)
     figures.target("Sustained wakes a second / a plain runsc loop", rate / loops[best], at_least=1)
     figures.target("Bytes stored / the raw checkpoint", stored / raw, at_most=0.15)
+    figures.target("The same, after that load", hurried / raw, at_most=0.15)
 
 
 def main():

@@ -117,8 +117,10 @@ class PlainRunsc:
 def suspended_into(task):
     """Suspend a task, and give the directory of its local snapshot."""
     task.act("suspend")
-    labels = task.stack.dir.glob("workers/*/snapshots/[!g]*/snapshot.json")
-    origins = {path.parent: json.loads(path.read_text())["origin"] for path in labels}
+    origins = {}
+    for label in task.stack.dir.glob("workers/*/snapshots/[!g]*/snapshot.json"):
+        with suppress(FileNotFoundError):  # The one before it is being dropped.
+            origins[label.parent] = json.loads(label.read_text())["origin"]
     return max((path for path in origins if origins[path]["name"] == task.name), key=lambda path: origins[path]["time"])
 
 

@@ -94,8 +94,9 @@ def measure(stacks):
     for what, by_size in samples.items():
         figures.row(f"{what}, {few:,} tasks", by_size[few])
         figures.row(f"{what}, {many:,} tasks", by_size[many], by_size[few], 1.5)
-    worst = max(figures.ratio(by_size[many], by_size[few]) for by_size in samples.values())
-    figures.target(f"Slowest work with {many:,} tasks / with {few:,}", worst, at_most=1.5)
+    ratios = {what: figures.ratio(by_size[many], by_size[few]) for what, by_size in samples.items()}
+    figures.target(f"Restart of NATS, {many:,} tasks / {few:,}", ratios.pop("restart nats"), at_most=1.5)
+    figures.target(f"Worst of the other work, {many:,} tasks / {few:,}", max(ratios.values()), at_most=1.5)
     print("resident MB:", ", ".join(f"{name} {memory[few][name]} and {memory[many][name]}" for name in memory[few]))
 
 

@@ -81,12 +81,23 @@ class Load:
         self._random = random.Random(1)
         self._answers: dict[str, list[int]] = defaultdict(list)
 
-    async def start_counters(self) -> Round:
-        """They are created suspended, which takes no slot, and each one's first request starts it."""
+    async def start_counters(self, *, in_turn: bool = False) -> Round:
+        """They are created suspended, which takes no slot, and each one's first request starts it.
+
+        `in_turn` suspends each again before the next starts.
+        """
         spec = yaml.safe_load(_COUNTER.read_text())["spec"] | {"suspend": True}
         for name in self.names:
             await self.client.apply(Task.model_validate({"metadata": {"name": name}, "spec": spec}))
-        return await self._send([[name] for name in self.names])
+        if not in_turn:
+            return await self._send([[name] for name in self.names])
+        result = Round()
+        for name in self.names:
+            await self._request(name, result)
+            await self.client.suspend_task(name)
+        if result.failures:
+            raise Failure(f"{len(result.failures)} counters did not start. The first: {result.failures[0]}")
+        return result
 
     async def send_at_random(
         self, requests: int, burst: int = 1, meanwhile: Callable[[], Awaitable[object]] | None = None

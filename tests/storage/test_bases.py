@@ -13,13 +13,13 @@ from tests.storage.samples import digest, origin
 
 @pytest.mark.parametrize(
     ("golden_name", "golden_bytes", "gets_one"),
-    [("ours", 2**20, True), ("another", 2**20, False), ("ours", 13 * 2**20, False)],
+    [("ours", 2**18, True), ("another", 2**18, False), ("ours", 13 * 2**20, False)],
     ids=["its own golden", "a golden made since", "a golden that is too big"],
 )
 async def test_a_snapshot_is_stored_with_or_without_a_base(open_store, tmp_path, golden_name, golden_bytes, gets_one):
     store, artifacts, local = await open_store(), Artifacts(tmp_path), LocalSnapshots(tmp_path / "local", 2**30, "w")
     local.scan()
-    shape, memory = origin().shape, os.urandom(2**20)
+    shape, memory = origin().shape, os.urandom(2**18)
     with artifacts.scratch():
         for each in shape.artifacts:
             artifacts.archive(each).write_bytes(b"an archive")
@@ -35,3 +35,6 @@ async def test_a_snapshot_is_stored_with_or_without_a_base(open_store, tmp_path,
     assert (stored.size < len(memory) / 100) == gets_one
     await (await open_store()).download((await store.manifest(stored.manifest)).files, tmp_path)
     assert (tmp_path / "pages.img").read_bytes() == memory
+
+    with snapshots.uploading():
+        assert (await snapshots.upload(local.get(own.id), None)).size > len(memory)

@@ -53,12 +53,13 @@ async def test_an_upload_sends_again_only_what_the_store_has_lost(either_store, 
 
 async def test_a_base_spares_what_it_holds_and_is_needed_from_then_on(nats_url, open_store, tmp_path):
     store, golden, pages = await open_store(nats_url=nats_url), tmp_path / "golden", tmp_path / "pages"
-    golden.write_bytes(os.urandom(CHUNK_BYTES + 2**20))
-    data = os.urandom(4096) + golden.read_bytes()
+    shared = os.urandom(2**18)
+    golden.write_bytes(bytes(CHUNK_BYTES) + shared)
+    data = os.urandom(4096) + shared + bytes(CHUNK_BYTES) + shared
     pages.write_bytes(data)
     await store.upload_artifact(digest("base"), golden)
     name, based = await store.upload(origin(), [pages], None, await store.base(digest("base")))
-    assert sum(chunk.stored for chunk in based.chunks) < len(data) / 100
+    assert sum(chunk.stored for chunk in based.chunks) < len(shared) / 10
     assert f"artifacts/{digest('base')}" in await store.named_by(name)
     await (await open_store(nats_url=nats_url)).download({"copy": based.files["pages"]}, tmp_path)
     assert (tmp_path / "copy").read_bytes() == data

@@ -6,8 +6,7 @@ Most of a runner's memory stays as it was there, and much of the rest resembles 
 import zstandard
 
 _ALONE = zstandard.ZstdCompressionParameters.from_level(1)
-# zstd looks at only as much of a dictionary as its hash table and its window reach. Cache misses in that table take
-# most of the time, so level 6 costs only a third more than level 1.
+# zstd looks at only as much of a dictionary as its hash table and its window reach.
 _AGAINST_A_BASE = zstandard.ZstdCompressionParameters.from_level(
     6, window_log=24, hash_log=20, chain_log=16, search_log=2, min_match=6
 )

@@ -21,7 +21,7 @@ _LANES = 2
 _BIG_BYTES = 64 * 2**20
 _GIVE_WAY_SECONDS = 0.5
 _BASED_CHUNKS, _SCRAP_BYTES = 4, 2**16
-"""A base triples the work. It helps with the start of a guest's memory, where the runner's is, and not with scraps."""
+"""A base is slow. It helps with the start of a guest's memory, where the runner's is, and not with scraps."""
 
 
 def sha256(data: bytes) -> str:

@@ -37,10 +37,18 @@ def test_a_completion_waits_for_as_long_as_a_backlog_shrinks(monkeypatch):
     live = SimpleNamespace(contract=Table().agree().contract, completing=None)
     for left in (4, 3, 2, 1):
         with pytest.raises(UnavailableError):
-            completion.hold_back(live, "vision", left)
+            completion.hold_back(live, "vision", left, live.contract)
         clock.now += completion.COMPLETE_SECONDS
-    completion.hold_back(live, "vision", 1)
+    completion.hold_back(live, "vision", 1, live.contract)
     assert live.completing is None
+
+
+def test_a_completion_does_not_trust_a_backlog_that_was_counted_during_a_pause():
+    live = SimpleNamespace(contract=Table().agree().contract, completing=None)
+    paused = live.contract.standing.model_copy(update={"answers": {}})
+    with pytest.raises(UnavailableError):
+        completion.hold_back(live, "vision", 0, live.contract.model_copy(update={"standing": paused}))
+    completion.hold_back(live, "vision", 0, live.contract)
 
 
 async def test_messages_are_announced_in_order_each_once_and_at_once_when_a_batch_is_full(monkeypatch):

@@ -43,12 +43,13 @@ class Backlogs:
         return asked.model_copy(update={"count": sum(len(each.waiting) for each in others)})
 
 
-def hold_back(live: Live, role: str, left: int) -> None:
-    """Raises UnavailableError for as long as the party must send it again."""
+def hold_back(live: Live, role: str, left: int, counted: Contract) -> None:
+    """Raises UnavailableError for as long as the party must send it again. `left` is the backlog as of `counted`."""
     contract = live.contract
     if contract.established_at is None or role not in contract.consenting:
         return
-    if contract.phase != "ESTABLISHED":
+    # A count that was taken during a pause leaves out the parties that had yet to agree again.
+    if contract.phase != "ESTABLISHED" or contract.standing != counted.standing:
         live.completing = None
         raise UnavailableError("the contract is paused")
     if left:

@@ -53,8 +53,8 @@ class Destination:
         await self._announcer.add(message, role)
 
     async def _step(self, live: Live, role: str, message: Parsed, key: SessionKey) -> None:
-        body = message.body
-        left = await self._backlogs.count(live.contract, role) if message.payload().get("type") == "complete" else 0
+        body, counted = message.body, live.contract
+        left = await self._backlogs.count(counted, role) if message.payload().get("type") == "complete" else 0
 
         def make(contract: Contract, now: int) -> Json:
             if live.last_inputs.get(body.sender) == body.span_id:
@@ -62,7 +62,7 @@ class Destination:
             message.check_time(key, now)  # At the time that the record will give.
             given = input_from(contract, message, key, now)
             if given["type"] == "complete":
-                hold_back(live, role, left)
+                hold_back(live, role, left, counted)
             if given["type"] == "error":  # Whatever the module makes of it, the party starts again at what failed.
                 live.inboxes[role].connect(None)
             return given

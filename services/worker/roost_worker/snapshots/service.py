@@ -138,7 +138,8 @@ class Snapshots:
 
     async def _base(self, origin: Origin) -> Base | None:
         """What to compress a snapshot against. Having none costs only bytes."""
-        if BASE not in origin.notes:
+        # A base takes five times the CPU. While uploads queue, that is better spent on wakes.
+        if BASE not in origin.notes or len(self._uploads) > 1:
             return None
         name = str(origin.notes[BASE])
         with suppress(UnusableSnapshotError, OSError):
