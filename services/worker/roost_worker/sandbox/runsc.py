@@ -19,13 +19,11 @@ from roost_worker.sandbox import oci
 from roost_worker.sandbox.cgroup import Cgroup
 from roost_worker.sandbox.network import Network
 from roost_worker.sandbox.processes import Child, SandboxError, cpu_seconds, exit_of, reap
-from roost_worker.sandbox.turns import Turns
 
 _TRANSFER_SECONDS = 1800
 _MIN_HEADROOM = 128 * 2**20
 _WANTED_FLAGS = ("net-disconnect-ok", "cpu-num-from-quota")
 _flags: dict[Path, list[str]] = {}
-_turns = Turns()
 
 # Runs in a private mount namespace. It creates the sandbox and then waits, so that a wake need not start a shell.
 # runsc takes 20 ms to start, so the restore starts now too. It stops at opening its log, a pipe that nobody reads yet.
@@ -76,8 +74,7 @@ class Sandbox:
         """The shape's artifacts must be unpacked."""
         sandbox = cls(parent / f"roost-{secrets.token_hex(8)}", shape, artifacts)
         try:
-            async with _turns.one():
-                await sandbox._create(artifacts)
+            await sandbox._create(artifacts)
         except BaseException:
             await sandbox.destroy()
             raise
@@ -141,28 +138,24 @@ class Sandbox:
         if snapshot:
             (self.directory / "snapshot").symlink_to(snapshot)
         self._cgroup.limit_cpu(None)  # Loading is the worker's work, not the task's.
-        async with _turns.one():
-            self.freeze(False)
-            launcher, self._launcher = self._launcher, None
-            await launcher.finish("restore\n" if snapshot else "start\n", _TRANSFER_SECONDS)
+        self.freeze(False)
+        launcher, self._launcher = self._launcher, None
+        await launcher.finish("restore\n" if snapshot else "start\n", _TRANSFER_SECONDS)
         self._cgroup.limit_cpu(self.shape.limits.millicores)
 
     async def checkpoint(self, into: Path) -> None:
         """Leaves the sandbox paused, also on failure, so that nothing happens after the snapshot."""
         self.busy = True
-        if _turns.are_taken:
-            self._cgroup.freeze(True)
-        async with _turns.one():
-            self.freeze(False)
-            try:
-                await self._call("pause")
-            except SandboxError:
-                if not await self._is_paused():
-                    raise
-            self._cgroup.limit_cpu(None)
-            # Without --leave-running, a checkpoint that fails takes the sandbox with it.
-            flags = ("--leave-running", "--compression=none", "--image-path", str(into))
-            await self._call("checkpoint", *flags, timeout=_TRANSFER_SECONDS)
+        self.freeze(False)
+        try:
+            await self._call("pause")
+        except SandboxError:
+            if not await self._is_paused():
+                raise
+        self._cgroup.limit_cpu(None)
+        # Without --leave-running, a checkpoint that fails takes the sandbox with it.
+        flags = ("--leave-running", "--compression=none", "--image-path", str(into))
+        await self._call("checkpoint", *flags, timeout=_TRANSFER_SECONDS)
 
     async def _is_paused(self) -> bool:
         return bool(json.loads(await self._call("state"))["status"] == "paused")
