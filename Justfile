@@ -40,7 +40,7 @@ lint: _packages
     .venv/bin/mypy
     .venv/bin/lint-imports
 
-# Run benchmarks/NAME.py. With no name, all that have a target, which takes about 20 minutes.
+# Run benchmarks/NAME.py. With no name, all that have a target, which takes about 25 minutes.
 bench name="all" *arguments: setup
     @name="$1"; shift; {{ as_root }} .venv/bin/python -m "benchmarks.$name" "$@"
 
