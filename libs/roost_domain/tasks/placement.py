@@ -8,6 +8,11 @@ from roost_domain.tasks.spec import TaskSpec
 from roost_domain.tasks.state import TaskState
 
 
+def requested(spec: TaskSpec) -> tuple[int, int]:
+    """Millicores and memory."""
+    return (spec.resources.requested_millicores, spec.resources.requested_memory) if spec.resources else (0, 0)
+
+
 class Share(Record):
     """The slots that an atespace has on a worker."""
 
@@ -56,9 +61,8 @@ class WorkerReport(Record):
         return spec.worker_selector.items() <= self.labels.items()
 
     def fits(self, spec: TaskSpec) -> bool:
-        if (wanted := spec.resources) is None:
-            return self.free_millicores >= 0 and self.free_memory >= 0
-        return wanted.requested_millicores <= self.free_millicores and wanted.requested_memory <= self.free_memory
+        millicores, memory = requested(spec)
+        return millicores <= self.free_millicores and memory <= self.free_memory
 
 
 def eligible(state: TaskState, workers: Iterable[WorkerReport]) -> list[WorkerReport]:

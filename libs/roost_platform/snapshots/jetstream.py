@@ -123,13 +123,7 @@ class JetStreamBlobs:
         return None if meta.get("deleted") else meta
 
     async def _read_new_descriptions(self) -> None:
-        while True:
-            messages = await self._stream.read(f"{_META}.>", self._read_up_to)
-            if not messages:
-                # Only the leader can say that there are no more.
-                if (message := await self._stream.next(f"{_META}.>", self._read_up_to)) is None:
-                    return
-                messages = [message]
+        while messages := await self._stream.read_on(f"{_META}.>", self._read_up_to):
             for message in messages:
                 self._note(message)
             self._read_up_to = messages[-1].sequence

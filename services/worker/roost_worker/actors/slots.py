@@ -13,9 +13,9 @@ from functools import partial
 from prometheus_client import Counter, Gauge
 
 from roost_domain.tasks.commands import existing
-from roost_domain.tasks.placement import Share, WorkerReport, share_of
+from roost_domain.tasks.placement import Share, WorkerReport, requested, share_of
 from roost_domain.tasks.reports import Claim
-from roost_domain.tasks.spec import Resources, TaskSpec
+from roost_domain.tasks.spec import TaskSpec
 from roost_domain.tasks.state import TaskState
 from roost_platform.background import Background, persistently
 from roost_platform.tasks.fleet import ClaimAnswer, ClaimRequest, DrainRequest, Usage, UsageRequest
@@ -32,16 +32,14 @@ _USED = Gauge("roost_slots_used", "Slots that are assigned to an actor.")
 _EVICTIONS = Counter("roost_evictions", "Idle actors that were put to sleep because their slot was needed.")
 _MILLICORES = len(os.sched_getaffinity(0)) * 1000
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-_NO_REQUESTS = Resources()
 _UNSTORED_PER_SLOT = 4
 """Beyond this backlog of uploads nobody is evicted, which bounds the disk and what the worker's death would cost."""
 
 
 def _left_over(specs: Iterable[TaskSpec]) -> tuple[int, int]:
     """Millicores and memory that these do not ask for."""
-    requests = [spec.resources or _NO_REQUESTS for spec in specs]
-    millicores = sum(each.requested_millicores for each in requests)
-    return _MILLICORES - millicores, _MEMORY - sum(each.requested_memory for each in requests)
+    requests = list(map(requested, specs))
+    return _MILLICORES - sum(millicores for millicores, _ in requests), _MEMORY - sum(memory for _, memory in requests)
 
 
 def _idle_seconds(actor: Actor) -> float:
@@ -204,8 +202,8 @@ class Slots:
         """Evict until those who stay, and those being claimed, fit."""
         for actor in self._evictable():
             specs = [each.state.spec for each in self._occupants()] + self._claimed_specs()
-            (millicores, memory), its = _left_over(specs), actor.state.spec.resources or _NO_REQUESTS
-            frees_what_is_short = (millicores < 0 < its.requested_millicores) or (memory < 0 < its.requested_memory)
+            (millicores, memory), (its_millicores, its_memory) = _left_over(specs), requested(actor.state.spec)
+            frees_what_is_short = (millicores < 0 < its_millicores) or (memory < 0 < its_memory)
             if len(specs) > self._host.settings.slots or frees_what_is_short:
                 _EVICTIONS.inc()
                 actor.evict()
